@@ -1,0 +1,24 @@
+"""Estimate a scalar diffusion from discrete, noisy observations."""
+
+from . import precision
+from .fields import bounded, constant, positive, real
+from .inference.fitting import ConvergenceWarning, fit, fit_each
+from .inference.objective import Objective, objective
+from .inference.result import Fit
+from .models import (
+    CIR,
+    CKLS,
+    AitSahalia,
+    BrownianMotion,
+    Diffusion,
+    DoubleWell,
+    GeometricBrownianMotion,
+    Jacobi,
+    Logistic,
+    OrnsteinUhlenbeck,
+    ThreeHalves,
+    TiltedDoubleWell,
+)
+from .noise import Gaussian, Laplace, LogChiSquare, Noise, StudentT, Uniform
+from .simulation import Path, simulate
+from .status import Status

@@ -1,0 +1,1 @@
+"""The compiled core, the fitting verbs and their results."""

@@ -1,0 +1,114 @@
+"""Fitting one series, or each of many."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import optax
+from jaxtyping import ArrayLike
+
+from ..estimating import Method
+from ..models import Diffusion
+from ..noise import Noise
+from ..numerics.batching import (
+    chunk_size,
+    concatenate,
+    gather,
+    map_chunks,
+    require_memory,
+    share_of,
+    take,
+)
+from ..numerics.tracing import is_traced
+from ..series import as_batch, as_series
+from .core import estimate_each, estimate_one
+from .planning import ESTIMATED_GAUSSIAN, make_plan, raise_on_fault
+from .result import Fit
+from .screening import first_fault, series_faults
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A fit ended without usable estimates. The message says what to do."""
+
+
+def fit(
+    model: Diffusion | type[Diffusion],
+    y: Any,
+    *,
+    dt: Any = None,
+    times: Any = None,
+    y_sd: Any = None,
+    noise: Noise | None = ESTIMATED_GAUSSIAN,
+    method: Method | None = None,
+    fixed: Mapping[str, ArrayLike] | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    cov: str | None = None,
+) -> Fit:
+    """Fit a diffusion to a noisy series.
+
+    It works under `jax.jit`, `jax.vmap` and `jax.grad`. There, bad values give a status in place
+    of an error.
+
+    Args:
+        model: A `Diffusion` class, for which starting values are found; or an instance, whose
+            values are the start.
+        y: A series, with NaN where values are missing; or a list of series that share their
+            parameters.
+        dt: The time from one row to the next.
+        times: The time of each row, in place of `dt`. A pandas date index serves too.
+        y_sd: A known noise standard deviation for each row.
+        noise: The law of the measurement error. What it leaves out is estimated, so
+            `Gaussian(sd=0.1)` is a known level and `Gaussian()` an unknown one. `None` is no noise.
+        method: `Likelihood()`, the default, or `Contrast()`.
+        fixed: Parameters to hold at given values, by name.
+        optimizer: Any optax optimiser. The default, a damped Newton method, needs no tuning.
+        cov: The kind of covariance, for a method that offers several.
+    """
+    series = as_series(y, dt=dt, times=times, y_sd=y_sd)
+    plan, arranged = make_plan(model, series, noise, method, fixed, optimizer, cov)
+    if not is_traced(arranged):
+        raise_on_fault(first_fault(series_faults(plan.space, arranged)))
+    require_memory(arranged.y.size, plan.method.footprint(plan.space, 2**24) >> 24, "observations")
+    result = estimate_one(plan, arranged)
+    raise_on_fault(result.code)
+    if not is_traced(result.code) and not result.converged:
+        culprits = f" Undetermined: {', '.join(result.unidentified)}." * bool(result.unidentified)
+        warnings.warn(result.status.advice + culprits, ConvergenceWarning, stacklevel=2)
+    return dataclasses.replace(result, series=series)
+
+
+def fit_each(
+    model: Diffusion | type[Diffusion],
+    ys: Any,
+    *,
+    dt: Any = None,
+    times: Any = None,
+    y_sd: Any = None,
+    noise: Noise | None = ESTIMATED_GAUSSIAN,
+    method: Method | None = None,
+    fixed: Mapping[str, ArrayLike] | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    cov: str | None = None,
+    chunk: int | None = None,
+) -> Fit:
+    """Fit each row of a (series, time) array, or each item of a list, on its own.
+
+    The fits run in compiled chunks on every core, device and `jax.distributed` process. One that
+    fails has a status that says why, and leaves the others as they were. The arguments are those
+    of `fit`, and `chunk`, the number of fits compiled together; by default it suits the device.
+
+    Returns:
+        A `Fit` whose arrays have a leading axis. Index it for one member.
+    """
+    series = as_batch(ys, dt=dt, times=times, y_sd=y_sd)
+    plan, arranged = make_plan(model, series, noise, method, fixed, optimizer, cov)
+    if is_traced(plan, arranged):
+        return dataclasses.replace(estimate_each(plan, arranged), series=series)
+    members = range(len(arranged.y))
+    size = chunk_size(len(members), plan.method.footprint(plan.space, arranged.y[0].size), chunk)
+    chunks = map_chunks(
+        lambda rows: estimate_each(plan, take(arranged, rows)), share_of(members), size
+    )
+    fits = concatenate([fits for part in gather(list(chunks)) for fits in part])
+    return dataclasses.replace(fits, series=series)

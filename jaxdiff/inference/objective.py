@@ -1,0 +1,115 @@
+"""The loss of a fit, for users' own optimisation loops."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from ..estimating import Criterion, Method, Problem
+from ..models import Diffusion
+from ..noise import Noise
+from ..numerics.compiling import compiled
+from ..numerics.driver import Minimum, Vector
+from ..numerics.newton import newton_step
+from ..numerics.tracing import is_traced
+from ..parameters import ParameterSpace
+from ..series import Series, as_series
+from ..status import Status
+from .core import conclude, on_host, pose_one
+from .planning import ESTIMATED_GAUSSIAN, make_plan, raise_on_fault
+from .result import Fit
+from .screening import first_fault, series_faults
+
+_NEAR_ENOUGH = 0.3  # standard errors from the minimum, for a user's loop to count as converged
+
+
+# Hashed by identity, unlike an equinox module, so that `jax.jit(loss)` works.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Objective:
+    """A mean loss over an unconstrained, well-scaled flat vector `z`. Call it as `loss(z)`."""
+
+    criterion: Criterion
+    space: ParameterSpace
+    series: Series
+    fault: Array
+    cov: str = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, z: Vector) -> Float[Array, ""]:
+        return _loss(self.criterion, jnp.asarray(z, dtype=float))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameter behind each coordinate of `z`."""
+        return self.space.names
+
+    @property
+    def start(self) -> Vector:
+        """The starting point."""
+        return jnp.zeros_like(self.space.origin)
+
+    def unpack(self, z: Vector) -> tuple[Diffusion, Noise | None]:
+        """The model and the noise at `z`."""
+        return self.space.unpack(z)
+
+    def result(self, z: Vector) -> Fit:
+        """The `Fit` at `z`, with its covariance. Its status says whether `z` is the minimum."""
+        fit = _result(self.space, self.criterion, jnp.asarray(z, dtype=float), self.fault, self.cov)
+        return dataclasses.replace(fit if is_traced(fit) else on_host(fit), series=self.series)
+
+
+def objective(
+    model: Diffusion | type[Diffusion],
+    y: Any,
+    *,
+    dt: Any = None,
+    times: Any = None,
+    y_sd: Any = None,
+    noise: Noise | None = ESTIMATED_GAUSSIAN,
+    method: Method | None = None,
+    fixed: Mapping[str, ArrayLike] | None = None,
+    cov: str | None = None,
+) -> Objective:
+    """The loss that `fit` minimises, for your own optax loop, `jax.grad` or `jax.hessian`.
+
+    The arguments are those of `fit`. A contrast with an unknown noise level is refused, since
+    its minimiser is biased.
+    """
+    series = as_series(y, dt=dt, times=times, y_sd=y_sd)
+    plan, arranged = make_plan(model, series, noise, method, fixed, None, cov)
+    plan.method.check_has_loss(plan.space)
+    if not is_traced(arranged):
+        raise_on_fault(first_fault(series_faults(plan.space, arranged)))
+    problem, fault = pose_one(plan.space, arranged, plan.method.outlier_share)
+    raise_on_fault(fault)
+    problem, method = dataclasses.replace(problem, series=arranged), plan.method
+    while True:
+        loss = Objective(_criterion(method, problem), problem.space, series, fault, plan.cov)
+        if is_traced(loss):
+            return loss
+        trial = loss.result(loss.start)
+        raise_on_fault(trial.code)
+        finer = method.refined(trial.method) if trial.code == Status.UNRESOLVED else None
+        if finer is None:
+            return loss
+        method = finer
+
+
+@compiled
+def _criterion(method: Method, problem: Problem) -> Criterion:
+    return method.criterion(problem, problem.start)
+
+
+@compiled
+def _loss(criterion: Criterion, z: Vector) -> Float[Array, ""]:
+    return criterion.loss(z)
+
+
+@compiled
+def _result(space: ParameterSpace, criterion: Criterion, z: Vector, fault: Array, cov: str) -> Fit:
+    value, grad, curvature = criterion.local(z)
+    near = -criterion.count * (grad @ newton_step(grad, curvature)) < _NEAR_ENOUGH**2
+    return conclude(space, criterion, Minimum(z, value, near, jnp.array(0)), fault, cov)

@@ -1,0 +1,1 @@
+"""Quadrature, optimisation and batching. Nothing here knows of diffusions."""

@@ -1,0 +1,112 @@
+"""Running many independent jobs in chunks, on every core and device."""
+
+import collections
+import pickle
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import joblib
+import numpy as np
+import psutil
+from jax.experimental.multihost_utils import process_allgather
+from jaxtyping import Int, PyTree
+
+_CPU_CHUNK_BYTES = 2**25  # what stays in cache; larger chunks ran slower
+_CPU_CHUNK = 16
+
+
+def device_memory() -> int:
+    """The bytes that one local device can hold."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return psutil.virtual_memory().total
+    return device.memory_stats()["bytes_limit"]
+
+
+def require_memory(count: int, bytes_each: int, things: str, *, host: bool = False) -> None:
+    """Refuse at once a request that cannot fit, and say what would."""
+    limit = psutil.virtual_memory().total if host else device_memory()
+    if count * bytes_each > limit:
+        raise MemoryError(
+            f"{count:,} {things} need about {count * bytes_each / 1e9:,.0f} GB, and there are "
+            f"{limit / 1e9:,.0f} GB. Ask for at most {limit // bytes_each:,} at a time."
+        )
+
+
+def workers() -> list[Any]:
+    """A device for each thread: one a core on the CPU, else one a device."""
+    devices = jax.local_devices()
+    if devices[0].platform != "cpu":
+        return devices
+    return [devices[i % len(devices)] for i in range(max(joblib.cpu_count(), len(devices)))]
+
+
+def chunk_size(count: int, bytes_each: int, asked: int | None = None) -> int:
+    """A power of two. On the CPU it ignores `count`, so that batches share one program."""
+    if asked is not None:
+        if asked < 1:
+            raise ValueError(f"chunk = {asked}: ask for at least one, or leave it out.")
+        require_memory(asked, bytes_each, "fits in one chunk")
+        return asked
+    if jax.default_backend() == "cpu":
+        most = min(_CPU_CHUNK_BYTES // bytes_each, _CPU_CHUNK)
+    else:
+        most = min(device_memory() // 4 // bytes_each, 2 * -(-count // len(workers())) - 1)
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def map_chunks(
+    job: Callable[[Int[np.ndarray, " size"]], PyTree], members: range, size: int
+) -> Iterator[PyTree]:
+    """Yield `job(indices)` for each chunk in order. A short last chunk repeats its last index."""
+    devices = workers()
+
+    def run(number: int) -> PyTree:
+        chunk = members[number * size : (number + 1) * size]
+        with jax.default_device(devices[number % len(devices)]):
+            result = job(np.pad(chunk, (0, size - len(chunk)), mode="edge"))
+        return take(result, slice(len(chunk)))
+
+    if not members:
+        return
+    yield run(0)  # alone, or every thread would compile it
+    with ThreadPoolExecutor(len(devices)) as pool:
+        # A short queue bounds memory, and lets an interruption take effect at once.
+        queue: collections.deque[Any] = collections.deque()
+        for number in range(1, -(-len(members) // size)):
+            queue.append(pool.submit(run, number))
+            if len(queue) > 2 * len(devices):
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
+
+
+def share_of(members: range) -> range:
+    """This process's run of the members, of all those that `jax.distributed` joins."""
+    each = -(-len(members) // jax.process_count())
+    return members[jax.process_index() * each :][:each]
+
+
+def gather(part: PyTree) -> list[PyTree]:
+    """Every process's `part`, in order. Parts may differ in size."""
+    if jax.process_count() == 1:
+        return [part]
+    data = np.frombuffer(pickle.dumps(part), dtype=np.uint8)
+    sizes = process_allgather(np.array(len(data)))
+    parts = process_allgather(np.pad(data, (0, sizes.max() - len(data))))
+    return [pickle.loads(data[:size].tobytes()) for data, size in zip(parts, sizes, strict=True)]
+
+
+def take(tree: PyTree, index: Any) -> PyTree:
+    """Index the leading axis of every array."""
+    return jax.tree.map(lambda leaf: leaf[index] if eqx.is_array(leaf) else leaf, tree)
+
+
+def concatenate(trees: list[PyTree]) -> PyTree:
+    """Join the leading axes of like trees, on the host."""
+    columns = zip(*(jax.tree.leaves(tree) for tree in trees), strict=True)
+    leaves = [np.concatenate(c) if eqx.is_array(c[0]) else c[0] for c in columns]
+    return jax.tree.unflatten(jax.tree.structure(trees[0]), leaves)

@@ -1,0 +1,62 @@
+"""The variance of a sum of dependent scores, and the covariance of the estimates."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from .linear import solve_positive
+
+_MOST_BLOCKS = 512
+
+
+def block_sums(
+    scores: Float[Array, "rows p"], size: ArrayLike, blocks: int
+) -> Float[Array, "blocks p"]:
+    """Sums over consecutive runs of `size` rows."""
+    totals = jnp.cumulative_sum(scores, axis=0, include_initial=True)
+    return jnp.diff(totals[jnp.minimum(size * jnp.arange(blocks + 1), len(scores))], axis=0)
+
+
+def long_run_variance(
+    scores: Float[Array, "rows p"], count: ArrayLike, memory: ArrayLike
+) -> Float[Array, "p p"]:
+    """The variance of the sum of centred scores, allowing for their serial correlation.
+
+    The lag window is flat up to `memory` rows, where a true model's scores are correlated, so
+    it has no bias there. It then falls linearly, over a span that grows with `count`, the number
+    of rows that are not padding, to take in the slower correlation that a wrong model leaves.
+    """
+    flat = jnp.asarray(memory, dtype=int)
+    end = flat + jnp.maximum(flat, jnp.ceil(jnp.cbrt(count) / 2).astype(int))
+    totals = jnp.cumulative_sum(scores, axis=0, include_initial=True)
+    rows = jnp.arange(len(scores) + 1)
+
+    def triangle(width: Array) -> Array:
+        """The autocovariances weighted by max(width - |lag|, 0), from moving sums."""
+        inner = totals - totals[jnp.maximum(rows - width, 0)]
+        tail = jnp.where((rows > len(scores) - width)[:, None], totals[-1] - totals, 0.0)
+        return inner.T @ inner + tail.T @ tail
+
+    wide = triangle(end)
+    trapezoid = (wide - triangle(flat)) / (end - flat)
+    # A triangle is never indefinite, so it stands in where a short series makes the trapezoid so.
+    ridge = jnp.diag(1e-9 * jnp.diag(wide) / end + 1e-300)
+    definite = jnp.isfinite(solve_positive(trapezoid + ridge, jnp.ones(len(wide)))).all()
+    # Centring takes away about this share of the variance.
+    kept = jnp.maximum(1 - (flat + end) / count, 0.25)
+    return jnp.where(definite, trapezoid, wide / end) / kept
+
+
+def sandwich(
+    hessian: Float[Array, "p p"], gradient_cov: Float[Array, "p p"]
+) -> tuple[Float[Array, "p p"], Bool[Array, " p"]]:
+    """The covariance of a minimiser, and which of its coordinates the loss leaves undetermined."""
+    scale = jnp.sqrt(jnp.abs(jnp.diag(hessian))) + 1e-100
+    outer, identity = jnp.outer(scale, scale), jnp.eye(len(scale))
+    inverse = solve_positive(hessian / outer + 1e-12 * identity, identity)
+    bread = inverse / outer
+    cov = bread @ gradient_cov @ bread
+    # Where the loss is not convex, the largest inflations still point at the flat direction.
+    inflation = jnp.diag(solve_positive(hessian / outer + 1e-12 * identity, identity, force=True))
+    concave = jnp.isnan(inverse).any() & ~(inflation < 0.01 * inflation.max())
+    flat = (jnp.diag(inverse) > 1e9) | (jnp.diag(cov) > 1e4) | (jnp.diag(hessian) == 0)
+    return (cov + cov.T) / 2, flat | concave

@@ -1,0 +1,36 @@
+"""Special functions that JAX lacks."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln, logsumexp
+from jaxtyping import Array, ArrayLike, Complex, Float
+
+
+def exprel(x: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
+    """(exp(x) - 1) / x, smooth through zero."""
+    small = jnp.abs(x) < 1e-5
+    safe = jnp.where(small, 1.0, x)
+    return jnp.where(small, 1 + x / 2 + x * x / 6, jnp.expm1(safe) / safe)
+
+
+def complex_gammaln(z: Complex[Array, "..."]) -> Complex[Array, "..."]:
+    """log Γ(z) for Re z > 0, up to a multiple of 2πi: Stirling's series after a shift."""
+    shift = 12
+    w = z + shift
+    series = jnp.polyval(jnp.array([-1 / 1680, 1 / 1260, -1 / 360, 1 / 12]), 1 / w**2) / w
+    stirling = (w - 0.5) * jnp.log(w) - w + 0.5 * np.log(2 * np.pi) + series
+    return stirling - jnp.log(z[..., None] + np.arange(shift)).sum(-1)
+
+
+def log_bessel_ive(order: Float[ArrayLike, "..."], z: Float[Array, "..."]) -> Float[Array, "..."]:
+    """log(I_order(z) exp(-z)), for order > -1 and z > 0.
+
+    The power series is summed about its largest term. Where that peak is wide, every
+    `stride`-th term gives the same sum to rounding, so the cost is fixed.
+    """
+    order, z = (a[..., None] for a in jnp.broadcast_arrays(order, z))
+    peak = (jnp.hypot(order, z) - order) / 2
+    stride = jnp.maximum(jnp.floor(jnp.sqrt(peak) / 2), 1.0)
+    j = jnp.maximum(jnp.floor(peak) - 24 * stride, 0.0) + stride * np.arange(56)
+    terms = (2 * j + order) * jnp.log(z / 2) - gammaln(j + 1) - gammaln(j + order + 1)
+    return logsumexp(terms - z + jnp.log(stride), axis=-1)

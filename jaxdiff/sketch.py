@@ -1,0 +1,174 @@
+"""A rough, robust first look at a series: the scales that every later choice starts from."""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .series import Series
+
+_MOST_PAIRS = 2**14
+_BINS = 12
+_TRIM = 4.0  # standard deviations beyond which a value is an outlier
+
+Scalar = Float[Array, ""]
+
+
+def trimmed_moments(
+    values: Float[Array, "... n"], keep: Bool[Array, "... n"]
+) -> tuple[Array, Array]:
+    """The mean and variance along the last axis, outliers left out. No sort: sorts are slow."""
+
+    def moments(weights: Array, near: Array) -> tuple[Array, Array]:
+        total = jnp.maximum(weights.sum(-1), 1)
+        offsets = jnp.where(weights, values - near[..., None], 0.0)
+        shift = offsets.sum(-1) / total
+        return near + shift, (offsets**2).sum(-1) / total - shift**2
+
+    def trim(_: int, old: tuple[Array, Array]) -> tuple[Array, Array]:
+        mean, variance = old
+        new = moments(
+            keep & ((values - mean[..., None]) ** 2 <= _TRIM**2 * variance[..., None]), mean
+        )
+        # Mostly equal values, as in tick data, would be trimmed to nothing.
+        collapsed = ~(new[1] > 1e-28 * new[0] ** 2)
+        return jnp.where(collapsed, mean, new[0]), jnp.where(collapsed, variance, new[1])
+
+    mean = jnp.where(keep, values, 0.0).sum(-1) / jnp.maximum(keep.sum(-1), 1)
+    return jax.lax.fori_loop(0, 3, trim, moments(keep, mean))
+
+
+class Bins(eqx.Module):
+    """Moments of the increments over one lag, by the level that they start from."""
+
+    count: Float[Array, " bins"]
+    level: Float[Array, " bins"]
+    mean: Float[Array, " bins"]
+    variance: Float[Array, " bins"]
+    elapsed: Scalar
+
+
+class Sketch(eqx.Module):
+    """The series as an Ornstein–Uhlenbeck process with noise would see it.
+
+    Attributes:
+        centre: The mean of the observations, outliers left out.
+        spread: Their standard deviation, likewise.
+        low: The least observation that is no outlier.
+        high: The greatest.
+        noise_sd: The known noise level, or a guess from the variogram.
+        rate: One over the relaxation time, and at least one over the span.
+        diffusivity: A typical σ².
+        bins: Increments over a lag long enough for the signal to show through the noise.
+    """
+
+    centre: Scalar
+    spread: Scalar
+    low: Scalar
+    high: Scalar
+    noise_sd: Scalar
+    rate: Scalar
+    diffusivity: Scalar
+    bins: Bins
+
+    @classmethod
+    def of(cls, series: Series, noise_sd: Scalar | None) -> Self:
+        """Sketch a series. `noise_sd` is `None` if unknown."""
+        lags = 2 ** np.arange(min(series.y.shape[1].bit_length() - 2, 15))
+        start, increments, elapsed, paired = _pairs(series, lags)
+        centre, variance = trimmed_moments(start, paired[0])
+        spread = jnp.sqrt(variance)
+        regular = jnp.abs(series.y - centre) <= (_TRIM + 0.5) * spread
+        low = jnp.where(regular, series.values, jnp.inf).min()
+        high = jnp.where(regular, series.values, -jnp.inf).max()
+
+        counts = paired.sum(-1)
+        usable = (counts > 0) & (lags <= jnp.maximum(series.lengths.max() / 8, 4))
+        gaps = jnp.where(paired, elapsed, 0.0).sum(-1) / jnp.maximum(counts, 1)
+        gaps = jnp.maximum(gaps, 1e-3 * series.dt)
+        drifts, variogram = trimmed_moments(increments, paired)
+        span = gaps[0] * series.count / len(series.y)
+        noise_sd, rate, diffusivity = _fit_variogram(variogram, gaps, usable, span, noise_sd)
+
+        enough = (diffusivity * gaps >= noise_sd**2) | (rate * gaps > 0.5)
+        lag = jnp.minimum(jnp.argmax(enough | ~usable), usable.sum() - 1)
+        keep = paired[lag] & ((increments[lag] - drifts[lag]) ** 2 <= 36 * variogram[lag])
+        bins = _bin(start, increments[lag], keep, low, high, gaps[lag])
+        return cls(centre, spread, low, high, noise_sd, rate, diffusivity, bins)
+
+    def step_variance(self, elapsed: Float[Array, "..."]) -> Float[Array, "..."]:
+        """A typical variance of the state after `elapsed`, given its start."""
+        return -self.diffusivity * jnp.expm1(-2 * self.rate * elapsed) / (2 * self.rate)
+
+
+def _pairs(series: Series, lags: Int[np.ndarray, " lags"]) -> tuple[Array, Array, Array, Array]:
+    """Evenly spread observations, each paired with the first one at least a lag later."""
+    paths, width = series.y.shape
+    rows = jnp.where(series.mask, jnp.arange(width, dtype=jnp.int32), width)
+    following = jax.lax.cummin(rows, axis=1, reverse=True)
+    size = min(width, max(_MOST_PAIRS // paths, 8))
+    stride = -(-series.lengths[:, None] // size)
+    anchors = stride * jnp.arange(size)
+
+    def look_up(table: Array, index: Array, fill: float) -> Array:
+        return table.at[jnp.arange(paths)[:, None], index].get(mode="fill", fill_value=fill)
+
+    first = look_up(following, anchors, width)
+    second = look_up(following, first + lags[:, None, None], width)
+    paired = (first < anchors + stride) & (second < width)
+    start, times = look_up(series.values, first, 0.0), series.elapsed
+    increments = look_up(series.values, second, 0.0) - start
+    if series.steps is None:
+        elapsed = series.dt * (second - first)
+    else:
+        elapsed = look_up(times, second, 0.0) - look_up(times, first, 0.0)
+    increments, elapsed, paired = (a.reshape(len(lags), -1) for a in (increments, elapsed, paired))
+    return start.ravel(), increments, elapsed, paired
+
+
+def _fit_variogram(
+    variogram: Array, gaps: Array, usable: Array, span: Scalar, noise_sd: Scalar | None
+) -> tuple[Scalar, Scalar, Scalar]:
+    """Fit 2τ² + σ² (1 - exp(-rate t)) / rate, over a grid of rates."""
+    unit = variogram[0]
+    target = jnp.where(usable, variogram / unit, 1.0)
+    weights = (
+        usable
+        / (target**2 + gaps / gaps[0] * (target - 1) ** 2)
+        / np.sqrt(2.0) ** np.arange(len(gaps))
+    )
+    rates = jnp.geomspace(1 / span, 3 / gaps[0], 64)
+    shapes = -jnp.expm1(-rates[:, None] * gaps)
+
+    def mean(values: Array) -> Array:
+        return (values * weights).sum(-1) / weights.sum()
+
+    if noise_sd is None:
+        centred = shapes - mean(shapes)[:, None]
+        floor = mean(target) - mean(centred * target) / mean(centred**2) * mean(shapes)
+        floor = jnp.clip(floor, 0.02, 1.05)
+    else:
+        floor = jnp.full(len(rates), 2 * noise_sd**2 / unit)
+    heights = jnp.maximum(mean(shapes * (target - floor[:, None])) / mean(shapes**2), 1e-3)
+    best = jnp.argmin(mean((floor[:, None] + heights[:, None] * shapes - target) ** 2))
+    if noise_sd is None:
+        noise_sd = jnp.sqrt(floor[best] * unit / 2)
+    return noise_sd, rates[best], heights[best] * unit * rates[best]
+
+
+def _bin(
+    start: Array, increments: Array, keep: Array, low: Scalar, high: Scalar, elapsed: Scalar
+) -> Bins:
+    index = jnp.floor((start - low) / (high - low) * (_BINS - 1e-9))
+    member = (index == jnp.arange(_BINS)[:, None]) & keep
+    columns = jnp.stack([jnp.ones_like(start), start, increments, increments**2], axis=1)
+    count, level, first, second = (member.astype(float) @ columns).T
+    safe = jnp.maximum(count, 1)
+    squares = jnp.maximum(second - first**2 / safe, 0.0)
+    # A little of the pooled variance keeps that of a nearly empty bin from vanishing.
+    variance = (squares + second.sum() / count.sum() / safe) / safe
+    level = jnp.where(count > 0, level / safe, (low + high) / 2)
+    return Bins(count, level, first / safe, variance, elapsed)

@@ -1,0 +1,200 @@
+"""Kolmogorov's backward equation for functions of the increment, on a spectral grid.
+
+With U the Lamperti transform and F a potential whose slope in U is the "twist" w, the function
+G(u, t) = E[exp(F(U_t) - F(u)) | U_0 = u] solves dG/dt = (∂ + w)²G/2 + μ(∂ + w)G. It is as smooth
+in u as the drift is, however short the time, so a few nodes serve at any sampling frequency.
+"""
+
+import functools
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Inexact
+
+from ..models import Diffusion
+from ..models.domain import Domain
+from ..numerics.quadrature import Legendre, legendre_rule
+
+_TERMS = 12  # powers of the resolvent in the exponential
+_MATCHED = 6  # of which this many match its Taylor series
+_STEPS = 4.0  # the longest time, in units of the resolvent's step
+_STEEPEST = 30.0  # drift is capped where it crosses this many nodes while diffusion crosses one
+
+
+class Grid(eqx.Module):
+    """Gauss–Legendre nodes on an interval of the domain's chart."""
+
+    domain: Domain
+    ends: Float[Array, " 2"]
+    size: int = eqx.field(static=True)
+
+    @classmethod
+    def over(
+        cls, domain: Domain, low: Array, high: Array, size: int, margin: ArrayLike = 0.0
+    ) -> Self:
+        """Cover [low, high], and a `margin` of its length each side as far as the domain goes."""
+        ends = domain.to_chart(jnp.stack([low, high]))
+        ends = ends + margin * (ends[1] - ends[0]) * np.array([-1.0, 1.0])
+        return cls(domain, jnp.clip(ends, *domain.chart_ends), size)
+
+    @property
+    def rule(self) -> Legendre:
+        return legendre_rule(self.size)
+
+    @property
+    def _chart(self) -> Float[Array, " nodes"]:
+        return self.ends[0] + (self.ends[1] - self.ends[0]) * (self.rule.nodes + 1) / 2
+
+    @property
+    def x(self) -> Float[Array, " nodes"]:
+        return self.domain.from_chart(self._chart)
+
+    @property
+    def stretch(self) -> Float[Array, " nodes"]:
+        """dx/dξ, where ξ is the rule's own coordinate."""
+        return self.domain.chart_slope(self._chart) * (self.ends[1] - self.ends[0]) / 2
+
+    def interpolation(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape nodes"]:
+        """The matrix from values at the nodes to values at `x`, constant beyond the ends."""
+        points = 2 * (self.domain.to_chart(x) - self.ends[0]) / (self.ends[1] - self.ends[0]) - 1
+        return self.rule.interpolation(jnp.clip(points, -1.0, 1.0))
+
+
+class Generator(NamedTuple):
+    """The pieces of the twisted generator, as matrices on a grid's nodes.
+
+    Attributes:
+        matrix: The generator itself, with no flux of G through the grid's ends.
+        slope: The derivative in the Lamperti transform.
+        drift: The Lamperti transform's drift.
+        wall: What an end of the domain adds for each unit of twist, so that it reflects.
+    """
+
+    matrix: Float[Array, "nodes nodes"]
+    slope: Float[Array, "nodes nodes"]
+    drift: Float[Array, " nodes"]
+    wall: Float[Array, "nodes nodes"]
+
+    def twisted(self, twist: Inexact[Array, " nodes"]) -> Inexact[Array, "nodes nodes"]:
+        local = twist * self.drift + (twist**2 + self.slope @ twist) / 2
+        return self.matrix + twist[:, None] * self.slope + self.wall * twist + jnp.diag(local)
+
+
+def generator(model: Diffusion, grid: Grid) -> Generator:
+    rule, x = grid.rule, grid.x
+    speed = model.volatility_at(x) / grid.stretch
+    steepest = _STEEPEST * speed / rule.weights
+    drift = jnp.clip(model.unit_drift(x), -steepest, steepest)
+    # The ends' conditions are imposed weakly, so the model is never evaluated on its boundary.
+    outward = np.array([-1.0, 1.0])[:, None, None] * (rule.ends / rule.weights)[:, :, None]
+    penalties = -(rule.ends @ speed)[:, None, None] * (outward * rule.ends[:, None, :]) / 2
+    slope = speed[:, None] * rule.derivative
+    if model.has_constant_volatility and grid.domain.is_line:
+        flux = (rule.derivative - (outward * rule.ends[:, None, :]).sum(0)) @ rule.derivative
+        diffusion = speed[0] ** 2 / 2 * flux
+    else:
+        diffusion = (slope / 2 + penalties.sum(0)) @ slope
+    at_wall = (grid.ends == grid.domain.chart_ends)[:, None, None]
+    wall = jnp.where(at_wall, penalties, 0.0).sum(0)
+    return Generator(diffusion + drift[:, None] * slope, slope, drift, wall)
+
+
+@functools.cache
+def _remainder_fit() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points q in (0, 1); a least-squares fit of the high powers there; q's powers in 1 - q."""
+    q = np.sin(np.linspace(0, np.pi / 2, 66)[1:-1]) ** 2
+    weights = np.sqrt(1 - q) + 0.02  # fast modes are hardly excited
+    fit = np.linalg.pinv(weights[:, None] * q[:, None] ** np.arange(_MATCHED, _TERMS + 1)) * weights
+    powers = [
+        np.pad(np.polynomial.polynomial.polypow([1, -1], j), (0, _TERMS - j))
+        for j in range(_TERMS + 1)
+    ]
+    return q, fit, np.array(powers)
+
+
+def resolvent_weights(steps: Float[Array, " times"]) -> Float[Array, "times terms"]:
+    """The a_j in exp(steps A) ≈ Σ a_j (1 - A)^-j, for A with its spectrum left of zero.
+
+    One matrix inverse then serves every time, however stiff A is, at a cost fixed in advance.
+    """
+    q, fit, to_resolvent = _remainder_fit()
+    # In q = 1 - 1/(1 - A), the Taylor coefficients are Laguerre polynomials.
+    taylor = [jnp.ones_like(steps), -steps]
+    for j in range(1, _MATCHED - 1):
+        taylor.append(((2 * j - steps) * taylor[j] - (j - 1) * taylor[j - 1]) / (j + 1))
+    low = jnp.stack(taylor[1:], axis=1)
+    remainder = (
+        jnp.expm1(-steps[:, None] * q / (1 - q)) - low @ q ** np.arange(1, _MATCHED)[:, None]
+    )
+    return jnp.column_stack([taylor[0], low, remainder @ fit.T]) @ to_resolvent
+
+
+def hermite_coefficients(
+    model: Diffusion, grid: Grid, times: Float[Array, " times"], order: int
+) -> Float[Array, "times nodes order"]:
+    """η_k = E[He_k((U_t - u)/√t)] / k! for k = 1 to `order`, from each node.
+
+    They are the powers of a constant twist in G, each driven by the one before. All orders
+    advance together, order k running k - 1 resolvents behind the first.
+    """
+    parts, step = generator(model, grid), times.max() / _STEPS
+    resolvent = jnp.linalg.inv(jnp.eye(grid.size) - step * parts.matrix)
+    coupling = jnp.sqrt(step) * (parts.slope + parts.wall + jnp.diag(parts.drift))
+    both = jnp.concatenate([resolvent, resolvent @ coupling], axis=1)
+    weights = resolvent_weights(times / step)
+    power = np.arange(1, _TERMS + order)[:, None] - np.arange(order)
+    staggered = jnp.where(
+        (power > 0) & (power <= _TERMS), weights[:, np.clip(power, 0, _TERMS)], 0.0
+    )
+
+    def advance(state: Array, _: None) -> tuple[Array, Array]:
+        below = jnp.column_stack([jnp.ones(grid.size), state[:, :-1]])
+        state = both @ jnp.concatenate([state, below])
+        return state, state
+
+    states = jax.lax.scan(advance, jnp.zeros((grid.size, order)), length=len(power))[1]
+    scaled = (staggered[:, :, None, :] * states).sum(1)
+    return scaled * jnp.sqrt(step / times)[:, None, None] ** np.arange(1, order + 1)
+
+
+def increment_characteristic(
+    model: Diffusion, grid: Grid, v: Float[Array, ""], time: Float[Array, ""], substeps: int
+) -> Inexact[Array, " nodes"]:
+    """E[exp(iv(X_t - x))] from each node."""
+    twisted = generator(model, grid).twisted(1j * v * model.volatility_at(grid.x))
+    resolvent = jnp.linalg.inv(jnp.eye(grid.size) - time / (substeps * _STEPS) * twisted)
+    weights = resolvent_weights(jnp.array([_STEPS]))[0, ::-1]
+
+    def substep(start: Array, _: None) -> tuple[Array, None]:
+        def horner(total: Array, weight: Array) -> tuple[Array, None]:
+            return (resolvent * total).sum(-1) + weight * start, None
+
+        return jax.lax.scan(horner, jnp.zeros_like(start), weights)[0], None
+
+    return jax.lax.scan(substep, jnp.ones(grid.size, complex), length=substeps)[0]
+
+
+def reach(model: Diffusion, x0: Float[Array, ""], time: Float[Array, ""]) -> Float[Array, " 2"]:
+    """The interval that the state leaves within `time` with a probability of about exp(-25).
+
+    It follows the likeliest escape each way until the time or the action runs out.
+    """
+    action, direction = 25.0, np.array([-1.0, 1.0])
+
+    def march(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, left, spent = state
+        drift = direction * model.unit_drift(x)
+        against = jnp.maximum(-drift, 0.0)
+        surplus = jnp.hypot(against, jnp.sqrt(2 * action / time))
+        speed = jnp.maximum(drift, 0.0) + surplus
+        # Where the drift opposes, even a slow escape costs twice the potential climbed.
+        du = jnp.minimum(speed * jnp.minimum(left, time / 32), 0.5 / against)
+        du = jnp.where(spent < action, jnp.minimum(du, jnp.sqrt(time)), 0.0)
+        moved = model.lamperti_step(x, direction * du)
+        moved = jnp.where(jnp.isfinite(moved) & (du > 0), moved, x)
+        return moved, left - du / speed, spent + 2 * against * du
+
+    return jax.lax.fori_loop(0, 96, march, (jnp.full(2, x0), jnp.full(2, time), jnp.zeros(2)))[0]

@@ -20,5 +20,6 @@ from .models import (
     TiltedDoubleWell,
 )
 from .noise import Gaussian, Laplace, LogChiSquare, Noise, StudentT, Uniform
+from .nonparametric import BlockMeans, NonparametricFit, PenalisedSplines, fit_nonparametric
 from .simulation import Path, simulate
 from .status import Status

@@ -1,0 +1,118 @@
+"""Estimating the drift and the variance without a model."""
+
+import warnings
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..inference.fitting import ConvergenceWarning
+from ..inference.planning import ESTIMATED_GAUSSIAN, raise_on_fault
+from ..inference.screening import first_fault, series_faults
+from ..models import OrnsteinUhlenbeck
+from ..noise import Noise
+from ..numerics.compiling import compiled
+from ..numerics.tracing import is_traced
+from ..parameters import ParameterSpace
+from ..precision import require_x64
+from ..series import Series, as_series
+from ..status import Status
+from .block_means import BlockMeans
+from .blocks import observed
+from .penalised_splines import PenalisedSplines
+from .result import NonparametricFit
+
+_FEWEST_STEPS = 20
+
+
+def fit_nonparametric(
+    y: Any,
+    *,
+    dt: Any = None,
+    times: Any = None,
+    noise: Noise | None = ESTIMATED_GAUSSIAN,
+    interval: tuple[Any, Any] | None = None,
+    method: PenalisedSplines | BlockMeans | None = None,
+) -> NonparametricFit:
+    """Estimate the drift b(x) and the variance σ²(x) of a noisy series as curves, with bands.
+
+    It works under `jax.jit` and `jax.vmap`. There, bad values give a status in place of an error.
+
+    Args:
+        y: A series, with NaN where values are missing; or a list of series from one diffusion.
+        dt: The time from one row to the next.
+        times: The time of each row, in place of `dt`.
+        noise: The measurement error, of which only the standard deviation is used.
+            `Gaussian()` has it estimated, `Gaussian(sd=0.1)` gives it, and `None` is no noise.
+        interval: The range of states on which to report the curves. By default, the range that
+            the data support.
+        method: `PenalisedSplines()`, the default, or Schmisser's `BlockMeans()`.
+    """
+    require_x64()
+    method = PenalisedSplines() if method is None else method
+    if not isinstance(method, PenalisedSplines | BlockMeans):
+        raise TypeError(f"`method` is {method!r}. Pass jd.PenalisedSplines() or jd.BlockMeans().")
+    series = as_series(y, dt=dt, times=times)
+    # The curves include this model, so whatever input it refuses they must refuse too.
+    code = first_fault(series_faults(ParameterSpace.of(OrnsteinUhlenbeck, noise), series))
+    _raise_on_fault(code, method)
+    if noise is None:
+        noise_sd = np.zeros(())
+    else:
+        noise_sd = None if noise.unknown and getattr(noise, "sd", None) is None else noise.level
+
+    result = _fit(method, series, noise_sd, _as_interval(interval), code)
+    _raise_on_fault(result.code, method)
+    if not is_traced(result.code) and not result.converged:
+        warnings.warn(
+            "The curves did not converge, so the series may not be a diffusion. Look for jumps "
+            "and outliers, or average more with PenalisedSplines(size=...).",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+@compiled
+def _fit(
+    method: PenalisedSplines | BlockMeans,
+    series: Series,
+    noise_sd: Array | None,
+    interval: Array | None,
+    code: Array,
+) -> NonparametricFit:
+    data = observed(series)
+    estimate = method.estimate(data, None if noise_sd is None else noise_sd**2, interval)
+    faults = {
+        Status.BAD_PARAMETER: False if noise_sd is None else ~(noise_sd >= 0),
+        Status.TOO_NOISY: False if noise_sd is None else noise_sd > 1.5 * jnp.nanstd(series.y),
+        Status.OUTSIDE_DOMAIN: interval is not None and ~(jnp.diff(estimate.interval)[0] > 0),
+        Status.TOO_SHORT: estimate.steps < _FEWEST_STEPS,
+        Status.MAX_STEPS: ~estimate.converged,
+    }
+    return NonparametricFit(estimate, jnp.where(code > 0, code, first_fault(faults)))
+
+
+def _as_interval(interval: Any) -> Array | None:
+    if interval is None:
+        return None
+    ends = jnp.asarray(interval, dtype=float)
+    if ends.shape != (2,) or not (is_traced(ends) or -np.inf < ends[0] < ends[1] < np.inf):
+        raise ValueError(f"interval = {interval}. Give two finite states, the lower first.")
+    return ends
+
+
+def _raise_on_fault(code: Any, method: PenalisedSplines | BlockMeans) -> None:
+    if is_traced(code):
+        return
+    if code == Status.TOO_SHORT:
+        blocks = isinstance(method, BlockMeans) or method.size is not None
+        raise ValueError(
+            f"The series is too short: curves need at least {_FEWEST_STEPS} steps inside the "
+            "interval. Give more observations, or pool several series in a list"
+            + (", or make the blocks shorter with size=...." if blocks else ".")
+        )
+    if code == Status.OUTSIDE_DOMAIN:
+        raise ValueError("The series never comes near `interval`. Leave it out to have it chosen.")
+    raise_on_fault(code)

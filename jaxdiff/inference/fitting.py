@@ -21,8 +21,8 @@ from ..numerics.batching import (
     take,
 )
 from ..numerics.tracing import is_traced
-from ..series import as_batch, as_series
-from .core import estimate_each, estimate_one
+from ..series import Series, read_batch, read_series
+from .core import Plan, estimate_each, estimate_one
 from .planning import ESTIMATED_GAUSSIAN, make_plan, raise_on_fault
 from .result import Fit
 from .screening import first_fault, series_faults
@@ -38,6 +38,7 @@ def fit(
     *,
     dt: Any = None,
     times: Any = None,
+    time_unit: str | None = None,
     y_sd: Any = None,
     noise: Noise | None = ESTIMATED_GAUSSIAN,
     method: Method | None = None,
@@ -55,8 +56,12 @@ def fit(
             values are the start.
         y: A series, with NaN where values are missing; or a list of series that share their
             parameters.
-        dt: The time from one row to the next.
-        times: The time of each row, in place of `dt`. A pandas date index serves too.
+        dt: The time from one row to the next, whatever the index says.
+        times: The time of each row, in place of `dt`: numbers, dates or durations. With neither,
+            a pandas date index is used.
+        time_unit: The unit that dates are measured in, and so that of every rate: "second",
+            "hour", "day", "year" and so on. By default it suits the step, and the summary states
+            it. With plain numbers it only labels the results.
         y_sd: A known noise standard deviation for each row.
         noise: The law of the measurement error. What it leaves out is estimated, so
             `Gaussian(sd=0.1)` is a known level and `Gaussian()` an unknown one. `None` is no noise.
@@ -65,7 +70,7 @@ def fit(
         optimizer: Any optax optimiser. The default, a damped Newton method, needs no tuning.
         cov: The kind of covariance, for a method that offers several.
     """
-    series = as_series(y, dt=dt, times=times, y_sd=y_sd)
+    series, labels = read_series(y, dt=dt, times=times, y_sd=y_sd, time_unit=time_unit)
     plan, arranged = make_plan(model, series, noise, method, fixed, optimizer, cov)
     if not is_traced(arranged):
         raise_on_fault(first_fault(series_faults(plan.space, arranged)))
@@ -75,7 +80,7 @@ def fit(
     if not is_traced(result.code) and not result.converged:
         culprits = f" Undetermined: {', '.join(result.unidentified)}." * bool(result.unidentified)
         warnings.warn(result.status.advice + culprits, ConvergenceWarning, stacklevel=2)
-    return dataclasses.replace(result, series=series)
+    return dataclasses.replace(result, series=series, labels=labels, cov_kind=plan.cov)
 
 
 def fit_each(
@@ -84,6 +89,7 @@ def fit_each(
     *,
     dt: Any = None,
     times: Any = None,
+    time_unit: str | None = None,
     y_sd: Any = None,
     noise: Noise | None = ESTIMATED_GAUSSIAN,
     method: Method | None = None,
@@ -101,14 +107,19 @@ def fit_each(
     Returns:
         A `Fit` whose arrays have a leading axis. Index it for one member.
     """
-    series = as_batch(ys, dt=dt, times=times, y_sd=y_sd)
+    series, labels = read_batch(ys, dt=dt, times=times, y_sd=y_sd, time_unit=time_unit)
     plan, arranged = make_plan(model, series, noise, method, fixed, optimizer, cov)
     if is_traced(plan, arranged):
-        return dataclasses.replace(estimate_each(plan, arranged), series=series)
+        fits = estimate_each(plan, arranged)
+    else:
+        fits = _in_chunks(plan, arranged, chunk)
+    return dataclasses.replace(fits, series=series, labels=labels, cov_kind=plan.cov)
+
+
+def _in_chunks(plan: Plan, arranged: Series, chunk: int | None) -> Fit:
     members = range(len(arranged.y))
     size = chunk_size(len(members), plan.method.footprint(plan.space, arranged.y[0].size), chunk)
     chunks = map_chunks(
         lambda rows: estimate_each(plan, take(arranged, rows)), share_of(members), size
     )
-    fits = concatenate([fits for part in gather(list(chunks)) for fits in part])
-    return dataclasses.replace(fits, series=series)
+    return concatenate([fits for part in gather(list(chunks)) for fits in part])

@@ -16,7 +16,7 @@ from ..numerics.driver import Minimum, Vector
 from ..numerics.newton import newton_step
 from ..numerics.tracing import is_traced
 from ..parameters import ParameterSpace
-from ..series import Series, as_series
+from ..series import Labels, Series, read_series
 from ..status import Status
 from .core import conclude, on_host, pose_one
 from .planning import ESTIMATED_GAUSSIAN, make_plan, raise_on_fault
@@ -37,6 +37,7 @@ class Objective:
     series: Series
     fault: Array
     cov: str = dataclasses.field(metadata={"static": True})
+    labels: Labels = dataclasses.field(metadata={"static": True})
 
     def __call__(self, z: Vector) -> Float[Array, ""]:
         return _loss(self.criterion, jnp.asarray(z, dtype=float))
@@ -58,7 +59,8 @@ class Objective:
     def result(self, z: Vector) -> Fit:
         """The `Fit` at `z`, with its covariance. Its status says whether `z` is the minimum."""
         fit = _result(self.space, self.criterion, jnp.asarray(z, dtype=float), self.fault, self.cov)
-        return dataclasses.replace(fit if is_traced(fit) else on_host(fit), series=self.series)
+        fit = fit if is_traced(fit) else on_host(fit)
+        return dataclasses.replace(fit, series=self.series, labels=self.labels, cov_kind=self.cov)
 
 
 def objective(
@@ -67,6 +69,7 @@ def objective(
     *,
     dt: Any = None,
     times: Any = None,
+    time_unit: str | None = None,
     y_sd: Any = None,
     noise: Noise | None = ESTIMATED_GAUSSIAN,
     method: Method | None = None,
@@ -78,7 +81,7 @@ def objective(
     The arguments are those of `fit`. A contrast with an unknown noise level is refused, since
     its minimiser is biased.
     """
-    series = as_series(y, dt=dt, times=times, y_sd=y_sd)
+    series, labels = read_series(y, dt=dt, times=times, y_sd=y_sd, time_unit=time_unit)
     plan, arranged = make_plan(model, series, noise, method, fixed, None, cov)
     plan.method.check_has_loss(plan.space)
     if not is_traced(arranged):
@@ -87,7 +90,8 @@ def objective(
     raise_on_fault(fault)
     problem, method = dataclasses.replace(problem, series=arranged), plan.method
     while True:
-        loss = Objective(_criterion(method, problem), problem.space, series, fault, plan.cov)
+        criterion = _criterion(method, problem)
+        loss = Objective(criterion, problem.space, series, fault, plan.cov, labels)
         if is_traced(loss):
             return loss
         trial = loss.result(loss.start)

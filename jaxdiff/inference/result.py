@@ -1,5 +1,6 @@
 """The result of a fit."""
 
+import dataclasses
 from typing import Any, Self
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from ..noise import Noise
 from ..numerics.batching import take
 from ..numerics.tracing import is_traced
 from ..parameters import NOISE_SD, ParameterSpace
-from ..series import Series
+from ..series import Labels, Series
 from ..status import Status
 
 _STATUSES = np.array(list(Status), dtype=object)
@@ -46,10 +47,14 @@ class Fit(eqx.Module):
     undetermined: Bool[Array, "*batch p"]
     space: ParameterSpace
     series: Series | None = None
+    labels: Labels = eqx.field(static=True, default=Labels())
+    cov_kind: str | None = eqx.field(static=True, default=None)
 
     def __getitem__(self, index: Any) -> Self:
         """One member of a batch, or several."""
-        return take(self, index)
+        if np.ndim(self.code) == 0 or isinstance(index, str):
+            raise TypeError("Only a batch is indexed, by position. For an estimate, use `params`.")
+        return dataclasses.replace(take(self, index), labels=self.labels.select(index))
 
     @property
     def _xp(self) -> Any:

@@ -1,0 +1,276 @@
+"""The filter on nodes that follow the data: for paths that wander, fine steps and outliers."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+from jaxtyping import Array, Float
+
+from ..models import Diffusion
+from ..numerics.tracing import frozen
+from ..transitions import Exact, Transition
+from .guide import Guide, guide, span, windows
+from .kalman import Normal, is_linear
+from .kernel import Kernel, Points
+from .posterior import Cloud, Posterior, Summary, normal_score
+from .span import outer_range, touching
+from .track import Errors, Start, Track, column, log_initial
+from .window import Walls, window_rule
+
+_BLOCK = 64  # rows whose transition matrices are built at once
+_TINY = 1e-200
+
+
+@dataclasses.dataclass(frozen=True)
+class Following:
+    """Each row has nodes of its own, placed by a Gaussian smoother.
+
+    Attributes:
+        transition: Where the density between nodes comes from.
+        nodes: The number of nodes in each row.
+        substeps: The number of short steps that each step is cut into.
+        closed: Whether to use the model's closed form in place of the short-time expansion.
+    """
+
+    transition: Transition
+    nodes: int
+    substeps: int
+    closed: bool = False
+
+    @property
+    def finer(self) -> "Following":
+        expanded = isinstance(self.transition, Exact) and not self.closed
+        nodes, substeps = self.nodes * 4 // 3 // 2 * 2, self.substeps * (1 + expanded)
+        return dataclasses.replace(self, nodes=nodes, substeps=substeps)
+
+    def log_terms(
+        self, model: Diffusion, errors: Errors | None, track: Track, stationary: Start
+    ) -> Float[Array, "paths time"]:
+        chain, track = _Chain.of(self, model, errors, track, stationary)
+
+        def path(track: Track) -> Array:
+            return chain.run(track, chain.place(track, chain.guide(track).cavity))[0]
+
+        return chain.thin(jax.lax.map(path, track))
+
+    def posterior(
+        self,
+        model: Diffusion,
+        errors: Errors | None,
+        track: Track,
+        stationary: Start,
+        levels: Array,
+    ) -> Posterior:
+        layout = dataclasses.replace(self, nodes=2 * self.nodes)
+        chain, track = _Chain.of(layout, model, errors, track, stationary)
+        return chain.thin(jax.lax.map(lambda track: chain.posterior(track, levels), track))
+
+
+class _Rule(NamedTuple):
+    """Each row's nodes; their weights, noise density included; and their spacing in U."""
+
+    x: Float[Array, "time nodes"]
+    log_weights: Float[Array, "time nodes"]
+    spacing: Float[Array, " time"]
+
+
+class _Chain(NamedTuple):
+    """What all paths share."""
+
+    layout: Following
+    errors: Errors | None
+    stationary: Start
+    kernel: Kernel
+    walls: Walls
+
+    @classmethod
+    def of(
+        cls,
+        layout: Following,
+        model: Diffusion,
+        errors: Errors | None,
+        track: Track,
+        stationary: Start,
+    ) -> tuple["_Chain", Track]:
+        """The chain, and the track with its sub-steps as rows that were not observed."""
+        still = frozen((model, errors, track))
+        ends = outer_range(*still, 2 * _depth(layout), 2 * still[2].gaps.max())
+        if is_linear(model):
+            layout = dataclasses.replace(layout, substeps=1)
+        walls = touching(still[0], ends).singular(model) if layout.closed else Walls(ends)
+        repeat = layout.substeps
+        y, observed, steps, y_sd = jax.tree.map(
+            lambda rows: jnp.repeat(rows, repeat, axis=1), track.with_steps
+        )
+        last = np.arange(y.shape[1]) % repeat == repeat - 1
+        track = Track(y, observed & last, steps / repeat, y_sd)
+        size = 512 + 16 * layout.nodes
+        kernel = Kernel.of(model, layout.transition, layout.closed, ends, track.steps.max(), size)
+        return cls(layout, errors, stationary, kernel, walls), track
+
+    def thin(self, rows: Any) -> Any:
+        """Drop the sub-steps."""
+        return jax.tree.map(lambda a: a[:, self.layout.substeps - 1 :: self.layout.substeps], rows)
+
+    def guide(self, track: Track) -> Guide:
+        return guide(*frozen((self.kernel.table, self.errors, track, self.walls.ends)))
+
+    def place(self, track: Track, law: Normal) -> _Rule:
+        """Nodes for the product of `law` and each row's noise density."""
+        errors, size, depth = self.errors, self.layout.nodes, _depth(self.layout)
+        table, still, ends = frozen((self.kernel.table, track, self.walls.ends))
+        seen = track.observed[:, None]
+        if errors is None:
+            low, high = _widened(span(table, law, depth), ends)
+            x, dx = window_rule(
+                low, high, low, high - low, self._inside(low, high), self.walls, size
+            )
+            x = jnp.where(seen, track.y[:, None], x)
+            log_weights = jnp.where(seen, -np.log(size), jnp.log(dx))
+            dx = jnp.where(seen, 0.0, dx)
+        else:
+            if not errors.is_smooth:
+                law = law._replace(precision=0.75 * law.precision)
+            found = _widened(windows(table, frozen(errors), still, law, ends, depth), ends)
+            # Ends that the noise sets move with it, so that its level may go to zero smoothly.
+            sd = errors.sd(track.y_sd)
+            offsets = (found - still.y) / frozen(sd)
+            at_support = jnp.abs(offsets + errors.reach(700.0)[::-1, None]) < 1e-6
+            narrow = jnp.diff(table.at(found).lamperti, axis=0) ** 2 * law.precision < 4 * depth
+            inside = self._inside(*found)
+            tied = track.observed & (at_support | (narrow & inside))
+            low, high = jnp.where(tied, track.y + sd * offsets, found)
+            plain = inside & (errors.is_smooth | ~track.observed)
+            y = jnp.where(track.observed, track.y, low)
+            x, dx = window_rule(
+                low, high, y, jnp.where(track.observed, sd, high - low), plain, self.walls, size
+            )
+            error = jnp.where(seen, y[:, None] - x, 0.0)
+            noise = jnp.maximum(errors.log_density(error, column(track.y_sd)), -1e6)
+            log_weights = jnp.log(dx) + jnp.where(seen, noise, 0.0)
+        site = table.at(frozen(x))
+        mass = (
+            frozen(log_weights)
+            - law.precision[:, None] * (site.lamperti - law.mean[:, None]) ** 2 / 2
+        )
+        spacing = (
+            jax.nn.softmax(mass, axis=1) * (frozen(dx) / jnp.exp(site.log_volatility)) ** 2
+        ).sum(1)
+        return _Rule(x, log_weights, jnp.sqrt(spacing))
+
+    def _inside(self, low: Array, high: Array) -> Array:
+        margin = 1e-3 * (high - low)
+        return (low - margin > self.walls.ends[0]) & (high + margin < self.walls.ends[1])
+
+    def run(self, track: Track, rule: _Rule) -> tuple[Array, Float[Array, "time nodes"]]:
+        """Each row's log-density, and the filter's mass at its nodes."""
+        first = jnp.argmax(track.observed)
+        opening = rule.log_weights[first] + log_initial(
+            self.kernel.model, rule.x[first], self.stationary
+        )
+        start = jax.nn.softmax(opening)
+        # One grid that resolves the transition density is enough.
+        spacing = jnp.minimum(rule.spacing, jnp.roll(rule.spacing, 1))
+        moving = track.previous >= 0
+        steps = jnp.where(moving, track.steps, track.steps.max())
+
+        def advance(carry: tuple[Array, Array], row: tuple) -> tuple[tuple, tuple[Array, Array]]:
+            (mass, pending), (matrix, shift, moving, observed) = carry, row
+            moved = (mass[:, None] * matrix).sum(0)
+            total = jnp.maximum(moved.sum(), _TINY + 1e-6 * jnp.abs(moved).sum())
+            mass = jnp.where(moving, moved / total, mass)
+            # What a missing row's window cuts off belongs to the next observation.
+            pending += jnp.where(moving, shift + jnp.log(total), 0.0)
+            return (mass, jnp.where(observed, 0.0, pending)), (
+                jnp.where(observed, pending, 0),
+                mass,
+            )
+
+        @jax.checkpoint
+        def block(carry: Any, rows: tuple) -> tuple[Any, tuple[Array, Array]]:
+            before, x, log_weights, steps, spacing, moving, observed = rows
+            log_matrix, factor = self._between(before, x, steps, spacing)
+            log_matrix += log_weights[:, None, :]
+            shift = frozen(log_matrix).max(axis=(1, 2))
+            matrices = jnp.exp(log_matrix - shift[:, None, None]) * factor
+            return jax.lax.scan(advance, carry, (matrices, shift, moving, observed))
+
+        rows = (
+            jnp.roll(rule.x, 1, 0),
+            rule.x,
+            rule.log_weights,
+            steps,
+            spacing,
+            moving,
+            track.observed,
+        )
+        size = math.gcd(len(track.y), _BLOCK)
+        blocks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rows)
+        terms, masses = jax.lax.scan(block, (start, logsumexp(opening)), blocks)[1]
+        return terms.ravel(), masses.reshape(rule.x.shape)
+
+    def _between(
+        self, before: Array, x: Array, steps: Array, spacing: Array
+    ) -> tuple[Array, Array]:
+        """The density from each node of the rows `before` to each node of the next."""
+        start: Points = self.kernel.points(before[..., :, None])
+        end: Points = self.kernel.points(x[..., None, :])
+        return self.kernel(start, end, steps[..., None, None], spacing[..., None, None])
+
+    def posterior(self, track: Track, levels: Array) -> Posterior:
+        laws = self.guide(track)
+
+        def summary(x: Array, masses: Array) -> Summary:
+            return jax.vmap(lambda cloud: cloud.summary(levels))(Cloud(x, masses))
+
+        # The derivative in a node's log-weight is its probability given every row.
+        wide = self.place(track, laws.cavity)
+        smoothed = jax.grad(lambda w: self.run(track, wide._replace(log_weights=w))[0].sum())(
+            wide.log_weights
+        )
+        rule = self.place(track, laws.predicted)
+        filtered = self.run(track, rule)[1]
+        rows = jnp.arange(len(track.y))
+        # From the last observation on, the two laws are the same.
+        settled = rows >= jnp.where(track.observed, rows, 0).max()
+        smoothed_x = jnp.where(settled[:, None], rule.x, wide.x)
+        smoothed = jnp.where(settled[:, None], filtered, smoothed)
+
+        low, high = _widened(span(self.kernel.table, laws.predicted, 30.0), self.walls.ends)
+        y = jnp.where(track.observed, track.y, low)
+        margin = (high - low) / 8  # keeps an outlier's tail in view
+        low, high = jnp.clip(
+            jnp.stack([jnp.minimum(low, y - margin), jnp.maximum(high, y + margin)]),
+            *self.walls.ends,
+        )
+
+        def residual(inputs: tuple) -> Array:
+            row, before, mass, spacing, low, high = inputs
+            sd = high - low if self.errors is None else self.errors.sd(row.y_sd)
+            x, dx = window_rule(low, high, row.y, sd, False, self.walls, 2 * self.layout.nodes)
+            log_matrix, factor = self._between(before, x, row.steps, spacing)
+            predicted = mass @ (jnp.exp(log_matrix - log_matrix.max()) * factor)
+            below = x < row.y if self.errors is None else self.errors.cdf(row.y - x, row.y_sd)
+            return normal_score(predicted * dx, below.astype(float))
+
+        before = jax.tree.map(lambda a: jnp.roll(a, 1, axis=0), (rule.x, filtered, rule.spacing))
+        inputs = (track._replace(y=y), *before, low, high)
+        residuals = jax.lax.map(residual, inputs, batch_size=_BLOCK)
+        return Posterior(summary(rule.x, filtered), summary(smoothed_x, smoothed), residuals)
+
+
+def _depth(layout: Following) -> float:
+    """More nodes also reach further, so that comparing two layouts checks the windows too."""
+    return 11 + 1.8 * math.sqrt(layout.nodes)
+
+
+def _widened(bounds: Float[Array, "2 time"], ends: Array) -> Float[Array, "2 time"]:
+    """Windows that a wall squeezed to nothing get a sliver of width back."""
+    sliver = 1e-9 * (ends[1] - ends[0])
+    return jnp.stack(
+        [jnp.minimum(bounds[0], ends[1] - sliver), jnp.maximum(bounds[1], ends[0] + sliver)]
+    )

@@ -1,0 +1,300 @@
+"""The filter on one spectral grid: exact at any step, and fast, while the state stays in range."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.polynomial import chebyshev
+
+from ..models import Diffusion
+from ..numerics.quadrature import legendre_rule
+from ..numerics.tracing import frozen
+from .posterior import Cloud, Posterior, normal_score
+from .span import Chart, state_range
+from .track import Errors, Start, Track, column, log_initial
+from .window import Walls, window_rule
+
+Matrix = Float[Array, "nodes nodes"]
+
+_REGULAR_HALVINGS = 7
+_IRREGULAR_HALVINGS = 14
+_NOISE_DEPTH = 24.0
+_POLE = 0.25  # of the L-stable approximation of order four in Hairer and Wanner's SDIRK4
+_RESOLVENT_SERIES = np.linalg.solve(
+    [[math.comb(k + n, n) * _POLE**n for k in range(5)] for n in range(5)],
+    [1 / math.factorial(n) for n in range(5)],
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Densities as polynomials over the whole range of the state.
+
+    The filter forgets, so the series is cut into pieces that run side by side as one matrix
+    product, each warmed up on the rows before it.
+
+    Attributes:
+        nodes: The number of nodes.
+        overlap: The number of rows that each piece warms up on.
+        integrated: Whether the noise density is integrated against the polynomials, which
+            allows kinks, narrow noise and singular ends, or only read at the nodes.
+    """
+
+    nodes: int
+    overlap: int
+    integrated: bool
+
+    @property
+    def finer(self) -> "Grid":
+        return Grid(self.nodes * 4 // 3 // 2 * 2, 2 * self.overlap, self.integrated)
+
+    def log_terms(
+        self, model: Diffusion, errors: Errors | None, track: Track, stationary: Start
+    ) -> Float[Array, "paths time"]:
+        gap = jnp.where(track.observed, track.gaps, 0.0).max()
+        return _Chain.of(self, model, errors, track, stationary, gap).run(track)[0]
+
+    def posterior(
+        self,
+        model: Diffusion,
+        errors: Errors | None,
+        track: Track,
+        stationary: Start,
+        levels: Float[Array, " levels"],
+    ) -> Posterior:
+        # Nothing ties the state down after the last observation, so it strays twice as far.
+        gap = jnp.maximum(
+            track.gaps.max(), 4 * jnp.where(track.observed, 0, track.gaps)[:, -1].max()
+        )
+        chain = _Chain.of(self, model, errors, track, stationary, gap)
+
+        def total(nudge: Array) -> tuple[Array, Array]:
+            terms, predicted = chain.run(track, nudge)
+            return terms.sum(), predicted
+
+        # The derivative in a row's weights is its state's density given all the other rows.
+        cavity, predicted = jax.grad(total, has_aux=True)(jnp.zeros((*track.y.shape, self.nodes)))
+        rows = jax.tree.map(
+            lambda a: a.reshape(-1, *a.shape[2:]), (track.with_steps, predicted, cavity)
+        )
+        laws = jax.lax.map(lambda row: chain.posterior(*row, levels), rows, batch_size=256)
+        return jax.tree.map(lambda a: a.reshape(*track.y.shape, *a.shape[1:]), laws)
+
+
+def range_depth(nodes: int) -> float:
+    """A finer grid also reaches further, so that comparing two of them checks the range too."""
+    return 3 + 1.6 * math.sqrt(nodes)
+
+
+class _Chain(NamedTuple):
+    """The model on the grid. A density is held at the nodes, per unit of the chart's coordinate
+    and with the walls' singular factor divided out."""
+
+    layout: Grid
+    errors: Errors | None
+    walls: Walls
+    chart: Chart
+    reach: Float[Array, " 2"] | None
+    initial: Float[Array, " nodes"]
+    masses: Float[Array, " nodes"]
+    to_density: Matrix
+    powers: Float[Array, "halvings nodes nodes"]
+    longest: Float[Array, ""]
+
+    @classmethod
+    def of(
+        cls,
+        layout: Grid,
+        model: Diffusion,
+        errors: Errors | None,
+        track: Track,
+        stationary: Start,
+        gap: Float[Array, ""],
+    ) -> "_Chain":
+        rule = legendre_rule(layout.nodes)
+        still_model, still_errors, still_track, gap = frozen((model, errors, track, gap))
+        walls = state_range(
+            still_model, still_errors, still_track, stationary, range_depth(layout.nodes), gap
+        )
+        chart = Chart.of(still_model, walls.ends)
+        x = chart.to_state(rule.nodes)
+        masses, to_density = jnp.asarray(rule.weights), jnp.diag(1 / rule.weights)
+        if layout.integrated and walls.touched is not None:
+            walls = walls.singular(model)
+            gram = _gram(walls, chart, layout.nodes)
+            masses, to_density = gram.sum(0), jnp.linalg.inv(gram)
+
+        initial = jnp.exp(log_initial(model, x, stationary))
+        initial *= chart.slope(rule.nodes) / walls.weight(x)
+        reach = None if errors is None else errors.reach(_NOISE_DEPTH)
+        longest = jnp.max(track.steps)
+        halvings = _REGULAR_HALVINGS if track.is_regular else _IRREGULAR_HALVINGS
+        powers = _powers(longest * _generator(model, walls, chart, to_density), halvings)
+        return cls(
+            layout, errors, walls, chart, reach, initial, masses, to_density, powers,
+            longest,
+        )  # fmt: skip
+
+    def run(
+        self, track: Track, nudge: Float[Array, "paths time nodes"] | None = None
+    ) -> tuple[Float[Array, "paths time"], Float[Array, "paths time nodes"]]:
+        """Each row's log-density and predicted state. `nudge` is added to the rows' weights."""
+        paths, width = track.y.shape
+        overlap = self.layout.overlap
+        length = math.gcd(width, 4 * overlap * (4 if width > 2**14 else 1))
+        if length < 2 * overlap or length == width:
+            length, overlap = width, 0
+        rows = np.arange(-overlap, length)[:, None] + np.arange(0, width, length)
+
+        def cut(values: Array) -> Array:
+            pieces = jnp.moveaxis(values[:, np.maximum(rows, 0)], 0, 1)
+            return pieces.reshape(len(rows), -1, *values.shape[2:])
+
+        inside = np.tile(rows >= 0, paths)
+        # The initial law holds until the first observation.
+        moving = inside & cut(track.observed | (track.previous >= 0))
+        steps = None if track.is_regular else jnp.roll(track.steps, -1, axis=1)
+        filled = jnp.where(track.observed, track.y, self.walls.ends.mean())
+        y, y_sd, steps, nudge = jax.tree.map(cut, (filled, track.y_sd, steps, nudge))
+        transition = self.powers[-1] @ self.to_density
+
+        @jax.checkpoint
+        def advance(density: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
+            y, y_sd, observed, moving, step, nudge = row
+            weights = jnp.where(observed[:, None], self._weights(y, y_sd), self.masses)
+            mass = density * (weights if nudge is None else weights + nudge)
+            total = mass.sum(axis=1, keepdims=True)
+            if step is None:
+                moved = (mass / total) @ transition
+            else:
+                moved = self._diffuse(mass / total, step) @ self.to_density
+            term = jnp.log(jnp.where(moving, total[:, 0], 1.0))
+            return jnp.where(moving[:, None], moved, density), (term, density)
+
+        start = jnp.tile(self.initial, (inside.shape[1], 1))
+        inputs = (y, y_sd, inside & cut(track.observed), moving, steps, nudge)
+
+        def join(pieces: Array) -> Array:
+            return jnp.moveaxis(pieces[overlap:], 0, 1).reshape(paths, width, *pieces.shape[2:])
+
+        return jax.tree.map(join, jax.lax.scan(advance, start, inputs)[1])
+
+    def _diffuse(self, mass: Array, step: Array) -> Array:
+        """Move each row on by its own step, one binary digit of it at a time."""
+        ticks = step / self.longest * 2 ** (len(self.powers) - 1)
+        whole = jnp.floor(ticks)
+        digits = jnp.floor(whole / 2.0 ** np.arange(len(self.powers))[:, None]) % 2
+
+        def apply(mass: Array, digit_and_power: tuple[Array, Array]) -> tuple[Array, None]:
+            digit, power = digit_and_power
+            return jnp.where(digit[:, None] > 0, mass @ power, mass), None
+
+        mass += (ticks - whole)[:, None] * (mass @ self.powers[0] - mass)
+        return jax.lax.scan(apply, mass, (digits, self.powers))[0]
+
+    def _weights(self, y: Array, y_sd: Array | None) -> Float[Array, "rows nodes"]:
+        """The integral of each node's polynomial against the noise density about `y`."""
+        size = self.layout.nodes
+        if self.errors is None:
+            x = jnp.clip(y, *self.walls.ends)[:, None]
+            s = self.chart.from_state(x)
+            return _integrals(s, self.walls.weight(x) / self.chart.slope(s), size)
+        if not self.layout.integrated:
+            x = self.chart.to_state(legendre_rule(size).nodes)
+            return self.masses * jnp.exp(self.errors.log_density(y[:, None] - x, column(y_sd)))
+        x, dx = self._window(y, y_sd, size + 16)
+        s = self.chart.from_state(x)
+        noise = jnp.exp(self.errors.log_density(y[:, None] - x, column(y_sd)))
+        return _integrals(s, dx * noise * self.walls.weight(x) / self.chart.slope(s), size)
+
+    def _window(self, y: Array, y_sd: Array | None, size: int) -> tuple[Array, Array]:
+        """A rule over the states that can have given `y`."""
+        assert self.errors is not None and self.reach is not None
+        (low, high), (before, after), sd = self.walls.ends, self.reach, self.errors.sd(y_sd)
+        sliver = 1e-3 * jnp.minimum(sd, high - low)
+        start = jnp.clip(y - sd * after, low, high - sliver)
+        stop = jnp.clip(y - sd * before, low + sliver, high)
+        return window_rule(start, stop, y, sd, False, self.walls, size)
+
+    def posterior(self, row: Track, predicted: Array, cavity: Array, levels: Array) -> Posterior:
+        """One row's laws, on nodes that resolve its noise density."""
+        rule, size = legendre_rule(self.layout.nodes), 2 * self.layout.nodes + 64
+
+        def masses(density: Array, x: Array, dx: Array) -> Array:
+            s = self.chart.from_state(x)
+            return rule.interpolation(s) @ density * self.walls.weight(x) * dx / self.chart.slope(s)
+
+        low, high = self.walls.ends
+        y = jnp.where(row.observed, row.y, (low + high) / 2)
+        states, widths = window_rule(low, high, y, high - low, False, self.walls, size)
+        if self.errors is None:
+            x, dx, below = jnp.where(row.observed, y, states), widths, (states < y).astype(float)
+        else:
+            x, dx = self._window(y, row.y_sd, size)
+            dx *= jnp.exp(self.errors.log_density(y - x, row.y_sd))
+            x, dx = jnp.where(row.observed, x, states), jnp.where(row.observed, dx, widths)
+            sd = self.errors.sd(row.y_sd)
+            states, widths = window_rule(low, high, y, sd, False, self.walls, size)
+            below = self.errors.cdf(y - states, row.y_sd)
+        return Posterior(
+            Cloud(x, masses(predicted, x, dx)).summary(levels),
+            Cloud(x, masses(cavity, x, dx)).summary(levels),
+            normal_score(masses(predicted, states, widths), below),
+        )
+
+
+def _generator(model: Diffusion, walls: Walls, chart: Chart, to_density: Matrix) -> Matrix:
+    """The generator. Both walls reflect: the flux through them is taken back out, weakly."""
+    rule = legendre_rule(len(to_density))
+    s = jnp.asarray(rule.nodes)
+    x, (slope, bend) = chart.to_state(s), jax.jvp(chart.slope, (s,), (jnp.ones_like(s),))
+    diffusion = (model.volatility_at(x) / slope) ** 2 / 2
+    advection = (model.drift_at(x) - diffusion * bend) / slope - rule.derivative @ diffusion
+    outward = jnp.array([-1.0, 1.0])
+    if walls.exponents is not None:
+        outward = outward * (jnp.abs(walls.exponents) < 1e-6)
+    divergence = rule.derivative - to_density @ (rule.ends.T * outward) @ rule.ends
+    return (jnp.diag(advection) + divergence * diffusion) @ rule.derivative
+
+
+def _powers(generator: Matrix, halvings: int) -> Float[Array, "halvings+1 nodes nodes"]:
+    """exp(generator / 2^k), for k from `halvings` down to zero.
+
+    The first is a polynomial in the resolvent, so the cost does not grow with the stiffness.
+    """
+    identity = jnp.eye(len(generator))
+    resolvent = jnp.linalg.inv(identity - _POLE * generator / 2**halvings)
+
+    def horner(total: Array, coefficient: Array) -> tuple[Array, None]:
+        return (total + coefficient * identity) @ resolvent, None
+
+    first, _ = jax.lax.scan(horner, 0 * identity, _RESOLVENT_SERIES[::-1])
+    return jax.lax.scan(lambda power, _: (power @ power, power), first, length=halvings + 1)[1]
+
+
+def _gram(walls: Walls, chart: Chart, size: int) -> Matrix:
+    """The integrals of products of the nodes' polynomials, against the singular factor."""
+    rule = legendre_rule(3 * size)
+    x, dx = jax.jvp(
+        walls.bend, (jnp.asarray(rule.nodes + 1) / 2,), (jnp.asarray(rule.weights) / 2,)
+    )
+    s = chart.from_state(x)
+    basis = _integrals(s[:, None], jnp.ones((len(s), 1)), size)
+    return basis.T * (dx * walls.weight(x) / chart.slope(s)) @ basis
+
+
+def _integrals(
+    s: Float[Array, "rows points"], weights: Float[Array, "rows points"], size: int
+) -> Float[Array, "rows size"]:
+    """Each row's weighted sum of each node's polynomial, by way of Chebyshev moments."""
+
+    def recur(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        before, term = pair
+        return (term, 2 * s * term - before), term.sum(axis=1)
+
+    moments = jax.lax.scan(recur, (s * weights, weights), length=size)[1]
+    return moments.T @ np.linalg.inv(chebyshev.chebvander(legendre_rule(size).nodes, size - 1))

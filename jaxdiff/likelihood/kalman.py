@@ -1,0 +1,143 @@
+"""The Kalman recursion: exact for a linear model with Gaussian noise, and a guide for the rest."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float
+
+from ..models import Diffusion
+from ..models.laws import NormalLaw
+from .posterior import Posterior, Summary
+from .track import Errors, Start, Track
+
+Rows = Float[Array, " time"]
+
+
+class Normal(NamedTuple):
+    """A normal law by its mean and precision. Zero precision is the flat law."""
+
+    mean: Float[Array, "..."]
+    precision: Float[Array, "..."]
+
+    @property
+    def sd(self) -> Float[Array, "..."]:
+        return jax.lax.rsqrt(self.precision)
+
+    def times(self, other: "Normal") -> "Normal":
+        precision = self.precision + other.precision
+        share = other.precision / jnp.where(precision > 0, precision, 1.0)
+        return Normal(self.mean + share * (other.mean - self.mean), precision)
+
+
+class Step(NamedTuple):
+    """The move into each row: x becomes `slope * x + offset`, plus normal noise."""
+
+    slope: Float[Array, "..."]
+    offset: Float[Array, "..."]
+    variance: Float[Array, "..."]
+
+    def forward(self, law: Normal) -> Normal:
+        spread = self.slope**2 + self.variance * law.precision
+        return Normal(self.slope * law.mean + self.offset, law.precision / spread)
+
+
+def is_linear(model: Diffusion) -> bool:
+    one = jax.ShapeDtypeStruct((), float)
+    return isinstance(jax.eval_shape(lambda x: model.transition_law(x, x), one), NormalLaw)
+
+
+def linear_step(model: Diffusion, dt: Float[Array, "..."]) -> Step:
+    def moments(x: Array) -> tuple[Array, Array]:
+        law = model.transition_law(x, dt)
+        assert isinstance(law, NormalLaw)
+        return law.mean, law.variance
+
+    (offset, variance), (slope, _) = jax.jvp(moments, (jnp.zeros(()),), (jnp.ones(()),))
+    # Over a very long gap the slope underflows, and a flat law would become 0/0.
+    return Step(jnp.maximum(slope, 1e-100), offset, variance)
+
+
+def linear_equilibrium(model: Diffusion) -> Normal:
+    """The stationary law of a linear model; flat if it has none."""
+    inflow, slope = jax.jvp(model.drift_at, (jnp.zeros(()),), (jnp.ones(()),))
+    rate = jnp.maximum(-slope, 0.0)
+    return Normal(inflow / jnp.where(rate > 0, rate, 1.0), 2 * rate / model.volatility_at(0.0) ** 2)
+
+
+def predictions(steps: Step, evidence: Normal, initial: Normal) -> Normal:
+    """The law of each row's state, given the rows before it."""
+
+    def advance(law: Normal, row: tuple[Step, Normal]) -> tuple[Normal, Normal]:
+        step, seen = row
+        return step.forward(law.times(seen)), law
+
+    following = Step(*(jnp.roll(jnp.broadcast_to(a, evidence.mean.shape), -1) for a in steps))
+    return jax.lax.scan(advance, initial, (following, evidence))[1]
+
+
+def retrodictions(steps: Step, evidence: Normal) -> Normal:
+    """What the rows after each row say of its state."""
+
+    def retreat(law: Normal, row: tuple[Step, Normal]) -> tuple[Normal, Normal]:
+        step, seen = row
+        here = law.times(seen)
+        precision = step.slope**2 * here.precision / (1 + step.variance * here.precision)
+        mean = jnp.where(precision > 0, (here.mean - step.offset) / step.slope, 0.0)
+        return Normal(mean, precision), law
+
+    rows = Step(*(jnp.broadcast_to(a, evidence.mean.shape) for a in steps)), evidence
+    return jax.lax.scan(retreat, Normal(jnp.zeros(()), jnp.zeros(())), rows, reverse=True)[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Kalman:
+    """The exact filter for a linear model with Gaussian noise."""
+
+    finer = None
+
+    def log_terms(
+        self, model: Diffusion, errors: Errors, track: Track, stationary: Start
+    ) -> Float[Array, "paths time"]:
+        def path(track: Track) -> Rows:
+            steps, evidence, initial = _system(model, errors, track, stationary)
+            error, precision, counts = _innovations(predictions(steps, evidence, initial), evidence)
+            return jnp.where(counts, jnp.log(precision / (2 * np.pi)) - precision * error**2, 0) / 2
+
+        return track.map_paths(path)
+
+    def posterior(
+        self, model: Diffusion, errors: Errors, track: Track, stationary: Start, levels: Array
+    ) -> Posterior:
+        def summary(law: Normal) -> Summary:
+            return Summary(law.mean, law.sd, law.mean[:, None] + law.sd[:, None] * ndtri(levels))
+
+        def path(track: Track) -> Posterior:
+            steps, evidence, initial = _system(model, errors, track, stationary)
+            predicted = predictions(steps, evidence, initial)
+            filtered = predicted.times(evidence)
+            smoothed = filtered.times(retrodictions(steps, evidence))
+            error, precision, _ = _innovations(predicted, evidence)
+            return Posterior(summary(filtered), summary(smoothed), error * jnp.sqrt(precision))
+
+        return track.map_paths(path)
+
+
+def _system(
+    model: Diffusion, errors: Errors, track: Track, stationary: Start
+) -> tuple[Step, Normal, Normal]:
+    """The steps, evidence and initial law of one path."""
+    initial = Normal(*(jnp.where(stationary, value, 0.0) for value in linear_equilibrium(model)))
+    evidence = Normal(track.y, jnp.where(track.observed, errors.sd(track.y_sd) ** -2, 0.0))
+    return linear_step(model, track.steps), evidence, initial
+
+
+def _innovations(predicted: Normal, evidence: Normal) -> tuple[Rows, Rows, Bool[Array, " time"]]:
+    """Each row's prediction error and its precision, and whether it has one."""
+    counts = (predicted.precision > 0) & (evidence.precision > 0)
+    total = jnp.where(counts, predicted.precision + evidence.precision, 1.0)
+    precision = jnp.where(counts, predicted.precision * evidence.precision / total, 1.0)
+    return evidence.mean - predicted.mean, precision, counts

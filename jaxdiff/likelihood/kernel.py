@@ -1,0 +1,148 @@
+"""Transition densities between given states."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.stats import norm
+from jaxtyping import Array, Float
+from numpy.polynomial import hermite_e
+
+from ..models import Diffusion
+from ..numerics.quadrature import legendre_rule
+from ..numerics.tracing import frozen
+from ..transitions import Euler, Exact, Hermite, Transition
+from ..transitions.backward import Grid, hermite_coefficients
+from ..transitions.short_time import Site, Table, short_step
+from .kalman import is_linear
+from .window import Pair
+
+_HERMITE_ORDER = 8
+_HERMITE_NODES = 48
+_HERMITE_TIMES = 12
+_FLOOR = 0.01
+_SHARPENING = 4
+# Row m: He_2m(z) / m!, as a polynomial in z².
+_SHARPENERS = np.array(
+    [
+        np.pad(hermite_e.herme2poly([0] * 2 * m + [1])[::2], (0, _SHARPENING - m))
+        / math.factorial(m)
+        for m in range(_SHARPENING + 1)
+    ]
+)
+
+
+class Points(NamedTuple):
+    """States, and what the model's table holds for them."""
+
+    x: Float[Array, "..."]
+    site: Site
+
+
+Pointwise = Callable[[Points, Points, Array], Array]
+
+
+def has_closed_form(model: Diffusion) -> bool:
+    one = jax.ShapeDtypeStruct((), float)
+    return jax.eval_shape(lambda x: model.transition_law(x, x), one) is not None
+
+
+def pointwise_density(
+    model: Diffusion, transition: Transition, ends: Pair, longest: Array
+) -> Pointwise:
+    """The log-density of `transition` between states within `ends`, for steps up to `longest`."""
+    if isinstance(transition, Hermite):
+        return _hermite_density(model, transition, ends, longest)
+
+    def log_density(start: Points, end: Points, dt: Array) -> Array:
+        if isinstance(transition, Euler):
+            mean = start.x + model.drift_at(start.x) * dt
+            return norm.logpdf(end.x, mean, model.volatility_at(start.x) * jnp.sqrt(dt))
+        if (law := model.transition_law(start.x, dt)) is not None:
+            return law.log_density(end.x)
+        residual, correction = short_step(start.site, end.site, dt)
+        return norm.logpdf(residual, 0.0, jnp.sqrt(dt)) + correction
+
+    return log_density
+
+
+def _hermite_density(model: Diffusion, hermite: Hermite, ends: Pair, longest: Array) -> Pointwise:
+    order = _HERMITE_ORDER if hermite.order is None else hermite.order
+    grid = Grid.over(model.support, *ends, _HERMITE_NODES, margin=0.05)
+    # The coefficients are smooth in the root of the time, so a few times serve for every step.
+    rule = legendre_rule(_HERMITE_TIMES)
+    times = longest * ((rule.nodes + 1) / 2) ** 2
+    table = hermite_coefficients(model, grid, times, max(order, 2))
+
+    def log_density(start: Points, end: Points, dt: Array) -> Array:
+        in_time = rule.interpolation(2 * jnp.sqrt(dt / longest) - 1)
+        at_nodes = jnp.einsum("...t,tnk->...nk", in_time, table)
+        coefficients = jnp.einsum("...n,...nk->...k", grid.interpolation(start.x), at_nodes)
+        series = hermite.expansion(coefficients, order)
+        move = (end.site.lamperti - start.site.lamperti) / jnp.sqrt(dt)
+        z = (move - series.shift) / series.scale
+        # A truncated series can turn negative in its tails, where a soft floor takes over.
+        polynomial = series.polynomial(z)
+        floored = _FLOOR / (2 - jnp.minimum(polynomial / _FLOOR, 1.0))
+        positive = jnp.where(polynomial > _FLOOR, polynomial, floored)
+        width = jnp.log(series.scale * jnp.sqrt(dt)) + end.site.log_volatility
+        return norm.logpdf(z) + jnp.log(positive) - width
+
+    return log_density
+
+
+class Kernel(NamedTuple):
+    """The transition density as a quadrature needs it.
+
+    A density too narrow for the nodes, as over a very short step, is replaced by a wider one
+    with the same first nine moments. That integrates smooth functions as the true one does.
+    """
+
+    model: Diffusion
+    table: Table
+    pointwise: Pointwise | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Diffusion,
+        transition: Transition,
+        closed: bool,
+        ends: Pair,
+        longest: Array,
+        size: int,
+    ) -> "Kernel":
+        """`closed` asks for a model's closed form, which costs far more than the expansion."""
+        expanded = isinstance(transition, Exact) and not closed
+        pointwise = None if expanded else pointwise_density(model, transition, ends, longest)
+        return cls(model, Table.of(model, ends, size), pointwise)
+
+    def points(self, x: Array) -> Points:
+        return Points(x, self.table.at(x))
+
+    def __call__(
+        self, start: Points, end: Points, dt: Array, spacing: Array
+    ) -> tuple[Array, Array]:
+        """The density, as a logarithm and a signed factor. `spacing` is the nodes', in U."""
+        if is_linear(self.model):
+            law, volatility = self.model.transition_law(start.x, dt), self.model.volatility_at(0.0)
+            residual, variance = (end.x - law.mean) / volatility, law.variance / volatility**2
+            correction = -jnp.log(volatility)
+        else:
+            (residual, correction), variance = short_step(start.site, end.site, dt), dt
+        needed = frozen(1.32 * spacing**2 - 1.63 * variance)
+        widened = variance + jnp.maximum(needed, 0.0)
+        square = residual**2 / widened
+        log_density = correction - (square + jnp.log(2 * np.pi * widened)) / 2
+        excess = (variance / widened - 1) / 2
+        powers = jnp.stack([excess**m for m in range(_SHARPENING + 1)], axis=-1)
+        factor = jnp.zeros(())
+        for coefficient in jnp.moveaxis(powers @ _SHARPENERS, -1, 0)[::-1]:
+            factor = factor * square + coefficient
+        if self.pointwise is not None:
+            given = self.pointwise(start, end, jnp.where(needed > 0, widened, dt))
+            log_density = jnp.where(needed > 0, log_density, given)
+        return log_density, factor

@@ -1,0 +1,47 @@
+"""What the filters say of the state itself."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Float
+
+
+class Cloud(NamedTuple):
+    """A law of the state in each row, as increasing nodes and their unnormalised masses."""
+
+    nodes: Float[Array, "*rows nodes"]
+    masses: Float[Array, "*rows nodes"]
+
+    def summary(self, levels: Float[Array, " levels"]) -> "Summary":
+        masses = jnp.maximum(self.masses, 0.0)
+        masses /= masses.sum()
+        mean = masses @ self.nodes
+        sd = jnp.sqrt(masses @ (self.nodes - mean) ** 2)
+        # Normal scores are nearly linear in the state, so they interpolate well.
+        scores = ndtri(jnp.clip(jnp.cumsum(masses)[:-1], 1e-15, 1 - 1e-15))
+        edges = (self.nodes[1:] + self.nodes[:-1]) / 2
+        return Summary(mean, sd, jnp.interp(ndtri(levels), scores, edges))
+
+
+class Summary(NamedTuple):
+    """The mean, standard deviation and quantiles of the state in each row."""
+
+    mean: Float[Array, "*rows"]
+    sd: Float[Array, "*rows"]
+    quantiles: Float[Array, "*rows levels"]
+
+
+class Posterior(NamedTuple):
+    """The state in each row, and the normal score of its observation given those before."""
+
+    filtered: Summary
+    smoothed: Summary
+    residuals: Float[Array, "*rows"]
+
+
+def normal_score(masses: Array, below: Array) -> Float[Array, ""]:
+    """The normal score of an observation that has the probability `below` at each node."""
+    masses = jnp.maximum(masses, 0.0)
+    lower, upper = masses @ below / masses.sum(), masses @ (1 - below) / masses.sum()
+    return jnp.sign(upper - lower) * ndtri(jnp.maximum(jnp.minimum(lower, upper), 1e-300))

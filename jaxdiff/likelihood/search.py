@@ -1,0 +1,78 @@
+"""The search for the highest of several maxima."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from ..numerics.driver import Minimum, Vector, minimise
+from ..numerics.linear import solve_positive
+from ..numerics.secant import secant_newton
+from ..numerics.tracing import frozen
+from .criterion import NegativeLoglik
+
+_SECANT_NEWTON = secant_newton()
+
+
+def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
+    """Maximise the likelihood; again from the other side if the noise level is in doubt.
+
+    Short or weakly correlated series often have one maximum with quick dynamics and little
+    noise, and another with slow dynamics and much noise.
+    """
+    loss, optimizer = criterion.sharpened(), optimizer or _SECANT_NEWTON
+    if not criterion.is_sd.any():
+        return minimise(loss, start, optimizer)
+
+    def attempt(best: Minimum, is_first: Array) -> tuple[Minimum, None]:
+        still, z = frozen((criterion, best.z))
+        # Restarting from the maximum itself costs one evaluation.
+        again = jnp.where(_in_doubt(still, best), _opposite(still, z), z)
+        found = minimise(loss, jnp.where(is_first, start, again), optimizer)
+        gain = criterion.count * (best.value - found.value)
+        better = is_first | (gain > 1e-3) | (found.converged & (gain > -1e-4))
+        chosen = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
+        return chosen._replace(steps=best.steps + found.steps), None
+
+    blank = Minimum(start, jnp.array(jnp.inf), jnp.array(False), jnp.array(0))
+    return jax.lax.scan(attempt, blank, jnp.array([True, False]))[0]
+
+
+def _ceiling(criterion: NegativeLoglik) -> Array:
+    """The noise variance that would explain the whole of the increments."""
+    track = criterion.track
+    moved = track.observed & (track.previous >= 0)
+    return jnp.where(moved, (track.y - track.previous_y) ** 2, 0.0).sum() / (2 * moved.sum())
+
+
+def _in_doubt(criterion: NegativeLoglik, best: Minimum) -> Bool[Array, ""]:
+    """Whether few relaxation times, or few rows within one, tell the noise from the dynamics."""
+    sketch, count = criterion.sketch, criterion.count
+    decay = jnp.exp(-sketch.rate * jnp.mean(criterion.track.steps))
+    signal = jnp.maximum(1 - (sketch.noise_sd / sketch.spread) ** 2, 0.0)
+    # The autocorrelation at lag two, against its standard error.
+    weak = signal * decay**2 * jnp.sqrt(count) < 6
+    return weak | (count < 300) | (criterion.noise_share(best.z) < 1e-3) | ~best.converged
+
+
+def _opposite(criterion: NegativeLoglik, z: Vector) -> Vector:
+    """A start with the other kind of noise level, and the model's clock changed to suit it."""
+    ceiling, is_sd = _ceiling(criterion), criterion.is_sd
+    share = (criterion.space.values(z) @ is_sd) ** 2 / ceiling
+    target = jnp.where(share < 0.4, 0.8, 0.05)
+    speed = jnp.log((1 - target) / jnp.clip(1 - share, 0.05, 1.0))
+    sketch, model = criterion.sketch, criterion.unpack(z)[0]
+    x = model.support.clip(sketch.bins.level, 0.01 * sketch.spread)
+
+    def curves(z: Vector) -> Array:
+        model = criterion.unpack(z)[0]
+        return jnp.stack([model.drift_at(x), model.volatility_at(x) ** 2])
+
+    # A faster clock multiplies the drift and the squared volatility alike.
+    values = curves(z)
+    sizes = jnp.abs(values).max(axis=1, keepdims=True) + 1e-100
+    slopes = (jax.jacfwd(curves)(z) / sizes[..., None]).reshape(-1, len(z))
+    normal = slopes.T @ slopes + 0.01 * jnp.eye(len(z))
+    faster = solve_positive(normal, slopes.T @ (values / sizes).ravel())
+    return z + speed * faster + is_sd * jnp.log(target / share) / 2

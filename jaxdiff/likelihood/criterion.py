@@ -16,7 +16,8 @@ from ..numerics.sandwich import long_run_variance
 from ..parameters import NOISE_SD, ParameterSpace
 from ..sketch import Sketch
 from ..status import Status
-from .ladder import Demands, Layout, ladder
+from .ladder import Demands, Layout
+from .posterior import Posterior
 from .track import Errors, Start, Track
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class NegativeLoglik(Criterion):
 
     @property
     def layouts(self) -> tuple[Layout, ...]:
-        return ladder(*self.space.template, self.method.transition)
+        return self.method.layouts
 
     @property
     def is_sd(self) -> Bool[np.ndarray, " p"]:
@@ -74,10 +75,10 @@ class NegativeLoglik(Criterion):
 
     def noise_share(self, z: Vector) -> Float[Array, ""]:
         """The estimated noise variance, over the variance of a step of the state."""
-        return (self.space.values(z) @ self.is_sd) ** 2 / self._step_variance
+        return (self.space.values(z) @ self.is_sd) ** 2 / self.step_variance
 
     @property
-    def _step_variance(self) -> Float[Array, ""]:
+    def step_variance(self) -> Float[Array, ""]:
         return self.sketch.step_variance(jnp.mean(self.track.steps))
 
     def assess(self, z: Vector, cov: str) -> Assessment:
@@ -102,7 +103,7 @@ class NegativeLoglik(Criterion):
         variance = hessian if cov == "hessian" else self._score_variance(scores, hessian, outer)
 
         # One unit of the noise's coordinate at `base` is twice its variance there.
-        unit = 2 * base_share * self._step_variance
+        unit = 2 * base_share * self.step_variance
         rough_se = jnp.sqrt(jnp.diag(inverse_outer) @ self.is_sd)
         at_edge = self.is_sd.any() & (share < 1e-3) & (share < 0.04 * base_share * rough_se)
         inverse = _inverse(hessian)
@@ -111,19 +112,15 @@ class NegativeLoglik(Criterion):
         share = jnp.where(at_edge, 0.0, share)
         loglik = terms.sum() + gradient @ self.is_sd * (share / base_share - 1) / 2
 
-        error, wanted = self._check(base, terms.sum())
-        tolerance = _TOLERANCE * jnp.maximum(self.count / 2000, 1.0)
-        failed = ~(error <= tolerance) & (jnp.isfinite(loglik) | (len(self.layouts) > 1))
-        first = self.track.observed & (self.track.previous < 0)
+        error, resolved, wanted = self.check(base, terms.sum())
         method = self.method.with_findings(
             stationary=jnp.asarray(self.stationary),
             error=error,
-            first_terms=jnp.where(first.ravel(), terms, 0.0).sum(),
             wanted=wanted,
         )
         stretch = jnp.where(self.is_sd & ~at_edge, share / base_share, 1.0)
         scale = jnp.outer(stretch, stretch) / self.count
-        status = jnp.where(failed, Status.UNRESOLVED, Status.CONVERGED)
+        status = jnp.where(resolved, Status.CONVERGED, Status.UNRESOLVED)
         return Assessment(
             hessian * scale, variance * scale / self.count, status, method, loglik, edge_se
         )
@@ -156,11 +153,26 @@ class NegativeLoglik(Criterion):
         assumed = jnp.where(jnp.isfinite(_inverse(hessian)).all(), hessian, outer)
         return trust * measured + (1 - trust) * assumed
 
-    def _check(self, z: Vector, loglik: Array) -> tuple[Array, Array]:
-        """The change of the log-likelihood on finer nodes, and the layout to try if it is large."""
+    def check(self, z: Vector, loglik: Array) -> tuple[Array, Array, Array]:
+        """The change of `loglik` on finer nodes, whether it is small, and the layout to try next."""
         rung, finer = self.method.rung, self.layouts[self.method.rung].finer
-        error = jnp.zeros(()) if finer is None else jnp.abs(self.terms(z, finer).sum() - loglik)
-        return error, self.next_rung(z, rung + 1)
+        if finer is None:
+            return jnp.zeros(()), jnp.array(True), jnp.array(len(self.layouts))
+        error = jnp.abs(self.terms(z, finer).sum() - loglik)
+        resolved = error <= _TOLERANCE * jnp.maximum(self.count / 2000, 1.0)
+        return error, resolved, self.next_rung(z, rung + 1)
+
+    def posterior(self, z: Vector, levels: Array) -> Posterior:
+        """The state in each row, with its quantiles at `levels`; NaN before any observation."""
+        layout: Any = self.layouts[self.method.rung]
+        laws = layout.posterior(*self.unpack(z), self.track, self.stationary, levels)
+        later = self.track.previous >= 0
+        begun = later | self.track.observed
+        filtered, smoothed = jax.tree.map(
+            lambda values: jnp.where(begun.T, values.T, jnp.nan).T, laws[:2]
+        )
+        residuals = jnp.where(later & self.track.observed, laws.residuals, jnp.nan)
+        return Posterior(filtered, smoothed, residuals)
 
     def next_rung(self, z: Vector, first: int) -> Int[Array, ""]:
         """The first suitable layout from `first` on, or the number of layouts if there is none."""

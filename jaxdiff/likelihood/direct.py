@@ -32,6 +32,9 @@ class Direct:
     transition: Transition
     expanded: bool
 
+    def __str__(self) -> str:
+        return f"none; {type(self.transition).__name__} transition densities"
+
     @property
     def finer(self) -> Following | None:
         return Following(self.transition, 16, 2) if self.expanded else None

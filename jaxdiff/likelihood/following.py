@@ -41,6 +41,10 @@ class Following:
     substeps: int
     closed: bool = False
 
+    def __str__(self) -> str:
+        substeps = f", in {self.substeps} sub-steps" * (self.substeps > 1)
+        return f"{self.nodes} nodes that follow the data{substeps}"
+
     @property
     def finer(self) -> "Following":
         expanded = isinstance(self.transition, Exact) and not self.closed

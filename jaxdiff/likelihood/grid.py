@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from numpy.polynomial import chebyshev
 
 from ..models import Diffusion
+from ..numerics.linear import inverse
 from ..numerics.quadrature import legendre_rule
 from ..numerics.tracing import frozen
 from .posterior import Cloud, Posterior, normal_score
@@ -47,6 +48,9 @@ class Grid:
     nodes: int
     overlap: int
     integrated: bool
+
+    def __str__(self) -> str:
+        return f"a grid of {self.nodes} nodes" + ", integrating the noise" * self.integrated
 
     @property
     def finer(self) -> "Grid":
@@ -126,7 +130,7 @@ class _Chain(NamedTuple):
         if layout.integrated and walls.touched is not None:
             walls = walls.singular(model)
             gram = _gram(walls, chart, layout.nodes)
-            masses, to_density = gram.sum(0), jnp.linalg.inv(gram)
+            masses, to_density = gram.sum(0), inverse(gram)
 
         initial = jnp.exp(log_initial(model, x, stationary))
         initial *= chart.slope(rule.nodes) / walls.weight(x)
@@ -267,7 +271,7 @@ def _powers(generator: Matrix, halvings: int) -> Float[Array, "halvings+1 nodes 
     The first is a polynomial in the resolvent, so the cost does not grow with the stiffness.
     """
     identity = jnp.eye(len(generator))
-    resolvent = jnp.linalg.inv(identity - _POLE * generator / 2**halvings)
+    resolvent = inverse(identity - _POLE * generator / 2**halvings)
 
     def horner(total: Array, coefficient: Array) -> tuple[Array, None]:
         return (total + coefficient * identity) @ resolvent, None

@@ -99,6 +99,9 @@ class Kalman:
 
     finer = None
 
+    def __str__(self) -> str:
+        return "Kalman"
+
     def log_terms(
         self, model: Diffusion, errors: Errors, track: Track, stationary: Start
     ) -> Float[Array, "paths time"]:

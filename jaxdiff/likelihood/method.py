@@ -13,12 +13,12 @@ from ..estimating import Method, Problem
 from ..numerics.compiling import compiled
 from ..numerics.driver import Minimum, Vector
 from ..numerics.tracing import frozen, is_traced
-from ..parameters import NOISE_SD, ParameterSpace
+from ..parameters import ParameterSpace
 from ..series import Series
 from ..transitions import Exact, Transition
 from .criterion import NegativeLoglik
 from .kalman import Kalman
-from .ladder import general_rung, ladder
+from .ladder import Layout, general_rung, ladder
 from .search import search
 from .start import starts_stationary
 from .track import Errors, Start, Track
@@ -32,14 +32,12 @@ class Findings(NamedTuple):
     Attributes:
         stationary: Whether the first state has the stationary law, rather than a flat one.
         error: How much the log-likelihood changes on finer nodes.
-        first_terms: The part of the log-likelihood that is due to each path's first observation.
         rung: The index of the layout of nodes that was used.
         wanted: The index of the layout to try next.
     """
 
     stationary: Bool[Array, "*batch"]
     error: Float[Array, "*batch"]
-    first_terms: Float[Array, "*batch"]
     rung: Int[Array, "*batch"]
     wanted: Int[Array, "*batch"]
 
@@ -66,7 +64,7 @@ class Likelihood(Method):
     found: Findings | None = None
     rung: int = eqx.field(default=0, static=True, repr=False)
     can_retry: bool = eqx.field(default=True, static=True, repr=False)
-    rungs: int = eqx.field(default=1, static=True, repr=False)
+    layouts: tuple[Layout, ...] = eqx.field(default=(), static=True, repr=False)
 
     def __check_init__(self) -> None:
         if not isinstance(self.transition, Transition):
@@ -85,28 +83,38 @@ class Likelihood(Method):
         """Whether layouts that look unsuitable are passed over."""
         return self.can_retry and isinstance(self.transition, Exact)
 
+    @property
+    def choices(self) -> dict[str, str]:
+        if self.found is None:
+            return {}
+        accuracy = f", accurate to {self.found.error:.0e}" * bool(self.found.error > 0)
+        return {
+            "filter": f"{self.layouts[int(self.found.rung)]}{accuracy}",
+            "first state": "stationary law" if self.found.stationary else "flat law",
+        }
+
     def footprint(self, space: ParameterSpace, rows: int) -> int:
-        layout = ladder(*space.template, self.transition)[self.rung]
+        layout = self.layouts[self.rung]
         return (1 + len(space.names)) * (rows * 96 + (not isinstance(layout, Kalman)) * 2**21)
 
     def adapted(self, space: ParameterSpace, series: Series) -> tuple[Method, Series]:
         layouts, traced = ladder(*space.template, self.transition), is_traced(space, series)
         rung = general_rung(layouts) if traced else 0
-        if self.found is not None and not is_traced(self.found) and self.rungs == len(layouts):
+        if self.found is not None and not is_traced(self.found) and self.layouts == layouts:
             rung = int(np.max(self.found.rung))
         if space.template[1] is None and not traced and series.y.ndim == 2:
             _refuse_contradictions(series)
-        settings: dict[str, Any] = {"rung": rung, "rungs": len(layouts), "can_retry": not traced}
+        settings: dict[str, Any] = {"rung": rung, "layouts": layouts, "can_retry": not traced}
         return dataclasses.replace(self, found=None, **settings), series
 
     def routed(self, problem: Problem) -> Self:
-        if self.rungs == 1 or not self.chooses:
+        if len(self.layouts) == 1 or not self.chooses:
             return self
         return dataclasses.replace(self, rung=int(_first_suitable(self, problem)))
 
     def refined(self, found: Any) -> Self | None:
         rung = int(found.found.wanted)
-        return dataclasses.replace(self, rung=rung) if rung < self.rungs else None
+        return dataclasses.replace(self, rung=rung) if rung < len(self.layouts) else None
 
     def with_findings(self, **findings: Array) -> Self:
         return dataclasses.replace(self, found=Findings(rung=jnp.array(self.rung), **findings))
@@ -114,10 +122,10 @@ class Likelihood(Method):
     def criterion(self, problem: Problem, z: Vector) -> NegativeLoglik:
         space, track = problem.space, Track.of(problem.series)
         model, noise = frozen(space.unpack(z))
-        if noise is None or NOISE_SD in space.names:
-            track = track.without_copies
         stationary: Start = False
-        if self.initial == "stationary":
+        if self.found is not None:
+            stationary = self.found.stationary
+        elif self.initial == "stationary":
             stationary = jnp.array(True)
         elif self.initial is None and noise is not None:
             stationary = starts_stationary(model, Errors(noise), frozen(track), problem.sketch.rate)

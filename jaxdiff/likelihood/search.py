@@ -8,11 +8,9 @@ from jaxtyping import Array, Bool
 
 from ..numerics.driver import Minimum, Vector, minimise
 from ..numerics.linear import solve_positive
-from ..numerics.secant import secant_newton
+from ..numerics.secant import SECANT_NEWTON
 from ..numerics.tracing import frozen
 from .criterion import NegativeLoglik
-
-_SECANT_NEWTON = secant_newton()
 
 
 def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
@@ -21,7 +19,7 @@ def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
     Short or weakly correlated series often have one maximum with quick dynamics and little
     noise, and another with slow dynamics and much noise.
     """
-    loss, optimizer = criterion.sharpened(), optimizer or _SECANT_NEWTON
+    loss, optimizer = criterion.sharpened(), optimizer or SECANT_NEWTON
     if not criterion.is_sd.any():
         return minimise(loss, start, optimizer)
 

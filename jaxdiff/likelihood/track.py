@@ -41,18 +41,6 @@ class Track(NamedTuple):
         """The track with a step in every row."""
         return self._replace(steps=jnp.broadcast_to(self.steps, self.y.shape))
 
-    @property
-    def without_copies(self) -> Self:
-        """The track less its repeated time stamps, if all of them repeat their value as well.
-
-        Those are copies of a record. As measurements they would make zero noise infinitely likely.
-        """
-        if self.is_regular:
-            return self
-        repeated = self.observed & (self.previous >= 0) & (self.gaps == 0)
-        copies = ~(repeated & (self.y != self.previous_y)).any()
-        return self._replace(observed=self.observed & ~(repeated & copies))
-
     def map_paths(self, function: Callable[["Track"], Any]) -> Any:
         """Apply a function of one path to each."""
         axes: Any = Track(0, 0, None if self.is_regular else 0, 0)

@@ -20,7 +20,7 @@ class _History(NamedTuple):
     steps: Int[Array, ""]
 
 
-def secant_newton() -> optax.GradientTransformationExtraArgs:
+def _secant_newton() -> optax.GradientTransformationExtraArgs:
     """`newton`, with BFGS updates over the last few steps applied to each new curvature.
 
     The outer product of scores is the Hessian only for a true model and a long series. Alone it
@@ -65,3 +65,6 @@ def _corrected(curvature: Matrix, history: _History) -> Matrix:
 
     pairs = jnp.diff(history.points, axis=0), jnp.diff(history.gradients, axis=0)
     return jax.lax.scan(bfgs, curvature, pairs)[0]
+
+
+SECANT_NEWTON = _secant_newton()

@@ -1,7 +1,10 @@
 """Estimate a scalar diffusion from discrete, noisy observations."""
 
 from . import precision
+from .contrast import Contrast
 from .fields import bounded, constant, positive, real
+from .inference.comparing import compare
+from .inference.derived import Estimate
 from .inference.fitting import ConvergenceWarning, fit, fit_each
 from .inference.objective import Objective, objective
 from .inference.result import Fit
@@ -21,5 +24,7 @@ from .models import (
 )
 from .noise import Gaussian, Laplace, LogChiSquare, Noise, StudentT, Uniform
 from .nonparametric import BlockMeans, NonparametricFit, PenalisedSplines, fit_nonparametric
+from .report.summary import Summary
 from .simulation import Path, simulate
 from .status import Status
+from .transitions import Euler, Exact, Hermite

@@ -1,6 +1,5 @@
 """Fitting one series, or each of many."""
 
-import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -78,9 +77,8 @@ def fit(
     result = estimate_one(plan, arranged)
     raise_on_fault(result.code)
     if not is_traced(result.code) and not result.converged:
-        culprits = f" Undetermined: {', '.join(result.unidentified)}." * bool(result.unidentified)
-        warnings.warn(result.status.advice + culprits, ConvergenceWarning, stacklevel=2)
-    return dataclasses.replace(result, series=series, labels=labels, cov_kind=plan.cov)
+        warnings.warn(result.advice, ConvergenceWarning, stacklevel=2)
+    return result.with_input(series, labels, plan.method, plan.cov)
 
 
 def fit_each(
@@ -113,7 +111,7 @@ def fit_each(
         fits = estimate_each(plan, arranged)
     else:
         fits = _in_chunks(plan, arranged, chunk)
-    return dataclasses.replace(fits, series=series, labels=labels, cov_kind=plan.cov)
+    return fits.with_input(series, labels, plan.method, plan.cov)
 
 
 def _in_chunks(plan: Plan, arranged: Series, chunk: int | None) -> Fit:

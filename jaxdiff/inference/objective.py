@@ -35,6 +35,7 @@ class Objective:
     criterion: Criterion
     space: ParameterSpace
     series: Series
+    method: Method
     fault: Array
     cov: str = dataclasses.field(metadata={"static": True})
     labels: Labels = dataclasses.field(metadata={"static": True})
@@ -60,7 +61,7 @@ class Objective:
         """The `Fit` at `z`, with its covariance. Its status says whether `z` is the minimum."""
         fit = _result(self.space, self.criterion, jnp.asarray(z, dtype=float), self.fault, self.cov)
         fit = fit if is_traced(fit) else on_host(fit)
-        return dataclasses.replace(fit, series=self.series, labels=self.labels, cov_kind=self.cov)
+        return fit.with_input(self.series, self.labels, self.method, self.cov)
 
 
 def objective(
@@ -89,9 +90,10 @@ def objective(
     problem, fault = pose_one(plan.space, arranged, plan.method.outlier_share)
     raise_on_fault(fault)
     problem, method = dataclasses.replace(problem, series=arranged), plan.method
+    method = method if is_traced(problem) else method.routed(problem)
     while True:
         criterion = _criterion(method, problem)
-        loss = Objective(criterion, problem.space, series, fault, plan.cov, labels)
+        loss = Objective(criterion, problem.space, series, method, fault, plan.cov, labels)
         if is_traced(loss):
             return loss
         trial = loss.result(loss.start)

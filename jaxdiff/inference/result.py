@@ -1,13 +1,15 @@
 """The result of a fit."""
 
 import dataclasses
-from typing import Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
-from scipy.special import ndtri
+import pandas as pd
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..estimating import Method
 from ..models import Diffusion
@@ -15,8 +17,16 @@ from ..noise import Noise
 from ..numerics.batching import take
 from ..numerics.tracing import is_traced
 from ..parameters import NOISE_SD, ParameterSpace
+from ..report.summary import Summary, number
 from ..series import Labels, Series
 from ..status import Status
+from . import derived, describing, timeline
+from .derived import Estimate, critical_value
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .profiling import NoiseTest
 
 _STATUSES = np.array(list(Status), dtype=object)
 
@@ -48,6 +58,7 @@ class Fit(eqx.Module):
     space: ParameterSpace
     series: Series | None = None
     labels: Labels = eqx.field(static=True, default=Labels())
+    asked: Method | None = None
     cov_kind: str | None = eqx.field(static=True, default=None)
 
     def __getitem__(self, index: Any) -> Self:
@@ -55,6 +66,45 @@ class Fit(eqx.Module):
         if np.ndim(self.code) == 0 or isinstance(index, str):
             raise TypeError("Only a batch is indexed, by position. For an estimate, use `params`.")
         return dataclasses.replace(take(self, index), labels=self.labels.select(index))
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not eqx.is_array(self.estimate):
+            return f"Fit(names={self.names})"
+        title = describing.title_of(self)
+        if np.ndim(self.code):
+            return f"<{np.size(self.code):,} fits of {title}, {np.sum(self.converged):,} converged>"
+        found = zip(self.names, self.estimate, self.std_err.values(), strict=True)
+        parts = [f"{name} = {number(float(v))} ± {number(float(e), 2)}" for name, v, e in found]
+        return (
+            f"<Fit of {title}, {self.status}: {', '.join(parts[:8] + ['...'][: len(parts) > 8])}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return self.summary(check=False)._repr_html_()
+
+    def with_input(self, series: Series, labels: Labels, asked: Method, cov_kind: str) -> Self:
+        """Attach what was passed in, which the compiled core neither needs nor returns."""
+        arrays, rest = eqx.partition(asked, eqx.is_array)
+        batch, xp = np.shape(self.code), jnp if is_traced(asked) else np
+        arrays = jax.tree.map(lambda leaf: xp.broadcast_to(leaf, batch + leaf.shape), arrays)
+        return dataclasses.replace(
+            self, series=series, labels=labels, asked=eqx.combine(arrays, rest), cov_kind=cov_kind
+        )
+
+    @property
+    def data(self) -> Series:
+        """The observations of a single fit, as they were read."""
+        if self._single.series is None:
+            raise ValueError("This fit was kept without its data. Fit that series with `fit`.")
+        return self._single.series
+
+    @property
+    def _single(self) -> Any:
+        if np.ndim(self.code):
+            raise ValueError("This is a batch of fits. Take one member first, as in fits[0].")
+        if not np.isfinite(self.estimate).all():
+            raise ValueError(f"This fit has no estimates. {self.advice}")
+        return self
 
     @property
     def _xp(self) -> Any:
@@ -80,6 +130,12 @@ class Fit(eqx.Module):
         return tuple(name for name, flag in zip(self.names, flags, strict=True) if flag)
 
     @property
+    def advice(self) -> str:
+        """What the status of a single fit means, and what to do about it."""
+        culprits = f" Undetermined: {', '.join(self.unidentified)}." if self.unidentified else ""
+        return Status(int(self.code)).advice + culprits
+
+    @property
     def params(self) -> dict[str, Any]:
         """The estimates, by name."""
         return self._by_name(self.estimate)
@@ -95,14 +151,12 @@ class Fit(eqx.Module):
         That of the noise level is normal for its square, so it reaches zero where the data allow
         no noise at all. For an estimate at zero it is one-sided.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level = {level}: give a probability, such as 0.95.")
         xp, errors, intervals = self._xp, self.std_err, {}
         for (name, value), span in zip(self.params.items(), self.space.ranges, strict=True):
-            half = ndtri((1 + level) / 2) * errors[name]
+            half = critical_value(level) * errors[name]
             low, high = value - half, value + half
             if name == NOISE_SD:
-                half = xp.where(value == 0, ndtri((1 + level) / 2) * self.edge_se, 2 * value * half)
+                half = xp.where(value == 0, critical_value(level) * self.edge_se, 2 * value * half)
                 low, high = xp.sqrt(xp.maximum(value**2 - half, 0)), xp.sqrt(value**2 + half)
             intervals[name] = (xp.maximum(low, span.low), xp.minimum(high, span.high))
         return intervals
@@ -128,3 +182,144 @@ class Fit(eqx.Module):
         if self.loglik is None:
             return None
         return self._xp.log(self.count) * len(self.names) - 2 * self.loglik
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        """Estimates, errors and intervals. A batch has rows by series, and a `status` column."""
+        return describing.parameter_table(self, level)
+
+    def summary(self, level: float = 0.95, *, check: bool = True) -> Summary:
+        """What was fitted, what was chosen, the estimates, and whatever makes them doubtful.
+
+        Args:
+            level: The intervals' confidence level.
+            check: Whether to test the model, as `diagnostics` does. That takes another fit.
+        """
+        if np.ndim(self.code):
+            return describing.summarise_batch(self)
+        from .diagnostics import checks
+
+        testable = check and self.series is not None and self.converged
+        return describing.summarise(self, level, checks(self) if testable else None)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Tests of the model. Each has a `p_value`, and if `doubtful` a `finding` and remedy."""
+        from .diagnostics import table
+
+        return table(self._single)
+
+    def profile_interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+        """The likelihood-ratio interval of one parameter: slower, but better in a short series."""
+        from .profiling import profile_interval
+
+        return profile_interval(self._single, name, level)
+
+    def noise_test(self) -> "NoiseTest":
+        """The likelihood-ratio test of "there is no noise": its `statistic` and `p_value`."""
+        from .profiling import noise_test
+
+        return noise_test(self._single)
+
+    def smooth(self, level: float = 0.95) -> pd.DataFrame:
+        """The state in each row given the whole series: its `mean`, `sd`, `low` and `high`."""
+        return timeline.states(self._single, level, smoothed=True)
+
+    def filter(self, level: float = 0.95) -> pd.DataFrame:
+        """The state in each row given the rows up to it, in the form of `smooth`."""
+        return timeline.states(self._single, level, smoothed=False)
+
+    def residuals(self) -> pd.Series:
+        """One-step residuals: independent standard normals if the model is true."""
+        return timeline.residuals(self._single)
+
+    def forecast(
+        self,
+        steps: int | None = None,
+        *,
+        horizons: ArrayLike | None = None,
+        level: float = 0.95,
+        observed: bool = False,
+    ) -> pd.DataFrame:
+        """The state after the last row, by horizon. The parameters are taken as known.
+
+        Args:
+            steps: How many of the series' own steps to look ahead.
+            horizons: Increasing times after the last row, in place of `steps`.
+            level: The probability between `low` and `high`.
+            observed: Whether to forecast the observation, noise included.
+        """
+        return timeline.forecast(self._single, steps, horizons, level, observed)
+
+    def derive(
+        self,
+        function: Callable[[Any, Any], ArrayLike],
+        level: float = 0.95,
+        *,
+        positive: bool = False,
+    ) -> Estimate:
+        """Any function of the parameters, with its interval by the delta method.
+
+        Args:
+            function: From `(model, noise)` to a number or an array, written with `jax.numpy`.
+            level: The confidence level.
+            positive: Whether the value is positive, so that its logarithm has the normal interval.
+        """
+        return derived.derive(self._single, function, level=level, positive=positive)
+
+    def stationary(
+        self, quantiles: ArrayLike | tuple[float, ...] = (0.05, 0.5, 0.95), level: float = 0.95
+    ) -> pd.DataFrame:
+        """The mean, standard deviation and quantiles of the state in the long run."""
+        return derived.stationary_table(self._single, quantiles, level)
+
+    def stationary_density(self, x: ArrayLike, level: float = 0.95) -> Estimate:
+        """The long-run density of the state at `x`; NaN if the model has none."""
+        return derived.stationary_density(self._single, x, level)
+
+    def relaxation_time(self, level: float = 0.95) -> Estimate:
+        """The time over which the state's slowest memory fades by a factor of e."""
+        return derived.relaxation_time(self._single, level)
+
+    def first_passage_time(
+        self, target: ArrayLike, *, start: ArrayLike, level: float = 0.95
+    ) -> Estimate:
+        """The mean time for the state to first reach `target`; infinite if it may never do so."""
+        return derived.first_passage_time(self._single, target, start, level)
+
+    def plot(
+        self, horizon: float | None = None, *, level: float = 0.95, ax: "Axes | None" = None
+    ) -> "Axes":
+        """The data, the smoothed state, and a forecast.
+
+        Args:
+            horizon: How far to forecast, in the unit of time. By default, a tenth of a single
+                series' span; zero for no forecast.
+            level: The bands' probability.
+            ax: The axes to draw on, in place of a new figure.
+        """
+        from .plotting import plot_series
+
+        return plot_series(self._single, horizon, level, ax)
+
+    def plot_residuals(self) -> "list[Axes]":
+        """The residuals in time, their autocorrelation, their quantiles and their size by level."""
+        from .plotting import plot_residuals
+
+        return plot_residuals(self._single)
+
+    def plot_model(self, level: float = 0.95) -> "list[Axes]":
+        """The fitted drift, volatility and stationary density, with pointwise bands."""
+        from .plotting import plot_model
+
+        return plot_model(self._single, level)
+
+    def plot_surface(
+        self, x: str | None = None, y: str | None = None, *, ax: "Axes | None" = None
+    ) -> "Axes":
+        """The contrast, or the negative log-likelihood, over two parameters.
+
+        Each spans four standard errors either side, and the others stay at their estimates. By
+        default the two are the model's first and last.
+        """
+        from .plotting import plot_surface
+
+        return plot_surface(self._single, x, y, ax)

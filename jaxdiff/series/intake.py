@@ -1,7 +1,7 @@
 """From what users hold to a `Series` and its `Labels`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ class _Block(NamedTuple):
     y: Any
     y_sd: Any
     clock: Clock
-    name: str | None
+    name: Hashable
     notes: tuple[str, ...]
 
 
@@ -150,7 +150,7 @@ def _read_block(y: Any, source: Any, dt: Any, times: Any, y_sd: Any, strict: boo
     if dt is not None and times is not None:
         raise ValueError("Give either the step `dt` or the observation `times`, not both.")
     labelled = isinstance(source, pd.Series)
-    name = str(source.name) if labelled and source.name is not None else None
+    name = source.name if labelled else None
     y_sd = None if y_sd is None else _read_errors(y_sd, y)
     if dt is not None:
         counts_rows = not labelled or source.index.equals(pd.RangeIndex(len(source)))

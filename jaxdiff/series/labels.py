@@ -1,6 +1,7 @@
 """The words and dates that come with a series. No computation reads them."""
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -21,12 +22,16 @@ class Labels:
 
     time_unit: str | None = None
     reading: str = "one step a row"
-    names: tuple[str | None, ...] = ()
+    names: tuple[Hashable, ...] = ()
     stamps: tuple[pd.Index | None, ...] = ()
     notes: tuple[str, ...] = ()
 
-    def name(self, path: int = 0) -> str | None:
+    def name(self, path: int = 0) -> Hashable:
         return self.names[path] if self.names else None
+
+    def keys(self, count: int) -> list[Hashable]:
+        """The paths' names if those tell them apart, and else their positions."""
+        return list(self.names if len(set(self.names) - {None}) == count else range(count))
 
     def index(self, path: int = 0) -> pd.Index | None:
         return self.stamps[path] if self.stamps else None

@@ -1,0 +1,34 @@
+"""Whether the fitted model describes the series."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from . import filtering
+from .thinning import thinning_check
+from .whiteness import Check, Residuals, residual_checks
+
+if TYPE_CHECKING:
+    from .result import Fit
+
+_FEWEST = 20  # residuals, below which no test has any power
+
+
+def checks(fit: "Fit") -> list[Check]:
+    if fit.count <= _FEWEST + len(fit.data.y):
+        return []
+    try:
+        table = filtering.residuals(fit)
+    except ValueError as error:  # a contrast can fit what the likelihood's filter cannot resolve
+        found = [Check("residuals", np.nan, f"The residuals could not be computed. {error}")]
+    else:
+        found = list(residual_checks(Residuals.of(fit.data, table), fit.noise is not None))
+    thinning = thinning_check(fit)
+    return found if thinning is None else [*found, thinning]
+
+
+def table(fit: "Fit") -> pd.DataFrame:
+    found = pd.DataFrame(checks(fit), columns=["check", "p_value", "finding"]).set_index("check")
+    found.insert(1, "doubtful", found.finding != "")
+    return found

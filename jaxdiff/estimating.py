@@ -97,6 +97,15 @@ class Method(eqx.Module):
         """Refuse or rearrange the input before compilation. It may be traced, or a batch."""
         return self, series
 
+    @property
+    def choices(self) -> dict[str, str]:
+        """What a single fit's method chose, in plain words."""
+        return {}
+
+    def routed(self, problem: Problem) -> "Method":
+        """The method with static choices made from the values of one problem, outside tracing."""
+        return self
+
     def check_has_loss(self, space: ParameterSpace) -> None:
         """Raise if the estimate is not the minimiser of `criterion`."""
 

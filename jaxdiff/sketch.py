@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .series import Series
 
-_MOST_PAIRS = 2**14
+_PAIRS = 1024  # enough for scales and a start; long series get more
 _BINS = 12
 _TRIM = 4.0  # standard deviations beyond which a value is an outlier
 
@@ -23,7 +23,7 @@ def trimmed_moments(
     """The mean and variance along the last axis, outliers left out. No sort: sorts are slow."""
 
     def moments(weights: Array, near: Array) -> tuple[Array, Array]:
-        total = jnp.maximum(weights.sum(-1), 1)
+        total = jnp.maximum(weights.sum(-1, dtype=float), 1)
         offsets = jnp.where(weights, values - near[..., None], 0.0)
         shift = offsets.sum(-1) / total
         return near + shift, (offsets**2).sum(-1) / total - shift**2
@@ -37,8 +37,8 @@ def trimmed_moments(
         collapsed = ~(new[1] > 1e-28 * new[0] ** 2)
         return jnp.where(collapsed, mean, new[0]), jnp.where(collapsed, variance, new[1])
 
-    mean = jnp.where(keep, values, 0.0).sum(-1) / jnp.maximum(keep.sum(-1), 1)
-    return jax.lax.fori_loop(0, 3, trim, moments(keep, mean))
+    mean = jnp.where(keep, values, 0.0).sum(-1) / jnp.maximum(keep.sum(-1, dtype=float), 1)
+    return jax.lax.fori_loop(0, 2, trim, moments(keep, mean))
 
 
 class Bins(eqx.Module):
@@ -62,6 +62,7 @@ class Sketch(eqx.Module):
         noise_sd: The known noise level, or a guess from the variogram.
         rate: One over the relaxation time, and at least one over the span.
         diffusivity: A typical σ².
+        shortest: The least time between two observations.
         bins: Increments over a lag long enough for the signal to show through the noise.
     """
 
@@ -72,6 +73,7 @@ class Sketch(eqx.Module):
     noise_sd: Scalar
     rate: Scalar
     diffusivity: Scalar
+    shortest: Scalar
     bins: Bins
 
     @classmethod
@@ -85,7 +87,7 @@ class Sketch(eqx.Module):
         low = jnp.where(regular, series.values, jnp.inf).min()
         high = jnp.where(regular, series.values, -jnp.inf).max()
 
-        counts = paired.sum(-1)
+        counts = paired.sum(-1, dtype=float)
         usable = (counts > 0) & (lags <= jnp.maximum(series.lengths.max() / 8, 4))
         gaps = jnp.where(paired, elapsed, 0.0).sum(-1) / jnp.maximum(counts, 1)
         gaps = jnp.maximum(gaps, 1e-3 * series.dt)
@@ -97,36 +99,40 @@ class Sketch(eqx.Module):
         lag = jnp.minimum(jnp.argmax(enough | ~usable), usable.sum() - 1)
         keep = paired[lag] & ((increments[lag] - drifts[lag]) ** 2 <= 36 * variogram[lag])
         bins = _bin(start, increments[lag], keep, low, high, gaps[lag])
-        return cls(centre, spread, low, high, noise_sd, rate, diffusivity, bins)
+        shortest = jnp.where(paired[0], elapsed[0], jnp.inf).min()
+        return cls(centre, spread, low, high, noise_sd, rate, diffusivity, shortest, bins)
 
     def step_variance(self, elapsed: Float[Array, "..."]) -> Float[Array, "..."]:
         """A typical variance of the state after `elapsed`, given its start."""
         return -self.diffusivity * jnp.expm1(-2 * self.rate * elapsed) / (2 * self.rate)
 
+    def variogram(self, elapsed: Float[Array, "..."]) -> Float[Array, "..."]:
+        """The variance of the observations' change over `elapsed`."""
+        return 2 * self.noise_sd**2 + 2 * self.step_variance(elapsed / 2)
+
 
 def _pairs(series: Series, lags: Int[np.ndarray, " lags"]) -> tuple[Array, Array, Array, Array]:
     """Evenly spread observations, each paired with the first one at least a lag later."""
     paths, width = series.y.shape
-    rows = jnp.where(series.mask, jnp.arange(width, dtype=jnp.int32), width)
-    following = jax.lax.cummin(rows, axis=1, reverse=True)
-    size = min(width, max(_MOST_PAIRS // paths, 8))
-    stride = -(-series.lengths[:, None] // size)
-    anchors = stride * jnp.arange(size)
+    size = min(width, max((_PAIRS if series.y.size <= 2**14 else 16 * _PAIRS) // paths, 8))
 
-    def look_up(table: Array, index: Array, fill: float) -> Array:
-        return table.at[jnp.arange(paths)[:, None], index].get(mode="fill", fill_value=fill)
+    def in_path(y: Array, elapsed: Array, length: Array) -> tuple[Array, Array, Array, Array]:
+        rows = jnp.where(jnp.isnan(y), width, jnp.arange(width, dtype=jnp.int32))
+        following = jnp.append(jax.lax.cummin(rows, reverse=True), jnp.int32(width))
+        stride = -(-length.astype(jnp.int32) // size)
+        anchors = stride * jnp.arange(size, dtype=jnp.int32)
+        first = following.take(anchors, mode="clip")
+        second = following.take(first + lags[:, None].astype(np.int32), mode="clip")
+        paired = (first < anchors + stride) & (second < width)
+        start, stop = (jnp.nan_to_num(y.take(rows, mode="clip")) for rows in (first, second))
+        if series.steps is None:
+            return start, stop - start, series.dt * (second - first), paired
+        gaps = elapsed.take(second, mode="clip") - elapsed.take(first, mode="clip")
+        return start, stop - start, gaps, paired
 
-    first = look_up(following, anchors, width)
-    second = look_up(following, first + lags[:, None, None], width)
-    paired = (first < anchors + stride) & (second < width)
-    start, times = look_up(series.values, first, 0.0), series.elapsed
-    increments = look_up(series.values, second, 0.0) - start
-    if series.steps is None:
-        elapsed = series.dt * (second - first)
-    else:
-        elapsed = look_up(times, second, 0.0) - look_up(times, first, 0.0)
-    increments, elapsed, paired = (a.reshape(len(lags), -1) for a in (increments, elapsed, paired))
-    return start.ravel(), increments, elapsed, paired
+    pairs = jax.vmap(in_path, out_axes=(0, 1, 1, 1))(series.y, series.elapsed, series.lengths)
+    start, increments, gaps, paired = (part.reshape(*part.shape[:-2], -1) for part in pairs)
+    return start, increments, gaps, paired
 
 
 def _fit_variogram(

@@ -105,7 +105,7 @@ def estimate_one(plan: Plan, series: Series) -> Fit:
     series = jax.device_put(series)
     problem, fault = pose_one(plan.space, series, plan.method.outlier_share)
     problem = dataclasses.replace(problem, series=series)
-    method: Method | None = plan.method
+    method: Method | None = plan.method if is_traced(problem) else plan.method.routed(problem)
     while method is not None:
         fit = solve_one(problem, fault, method, plan.optimizer, plan.cov)
         if is_traced(fit.code):

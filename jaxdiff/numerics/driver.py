@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from .linear import inverse
 from .newton import newton, newton_step
 from .tracing import frozen
 
@@ -101,6 +102,6 @@ def _implicit_derivative(primals: Any, tangents: Any) -> tuple[Minimum, Any]:
     _, (change, push) = eqx.filter_jvp(
         lambda loss: jax.value_and_grad(loss.loss)(minimum.z), (loss,), (tangents[0],)
     )
-    shift = -jnp.linalg.inv(jax.hessian(loss.loss)(minimum.z)) @ push
+    shift = -inverse(jax.hessian(loss.loss)(minimum.z)) @ push
     no_tangent: Any = None
     return minimum, Minimum(shift, change, no_tangent, no_tangent)

@@ -1,5 +1,8 @@
 """Special functions that JAX lacks."""
 
+import math
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, logsumexp
@@ -34,3 +37,23 @@ def log_bessel_ive(order: Float[ArrayLike, "..."], z: Float[Array, "..."]) -> Fl
     j = jnp.maximum(jnp.floor(peak) - 24 * stride, 0.0) + stride * np.arange(56)
     terms = (2 * j + order) * jnp.log(z / 2) - gammaln(j + 1) - gammaln(j + order + 1)
     return logsumexp(terms - z + jnp.log(stride), axis=-1)
+
+
+@jax.custom_jvp
+def cos_sin(angle: Float[Array, "..."]) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
+    """Both to 1e-14, by a polynomial: on the CPU, XLA's own do not vectorise."""
+    quarter = (angle - 2 * np.pi * jnp.round(angle / (2 * np.pi))) / 4
+    cos, sin = jnp.zeros_like(angle), jnp.zeros_like(angle)
+    for k in range(7, -1, -1):
+        cos = 1 / math.factorial(2 * k) - quarter**2 * cos
+        sin = 1 / math.factorial(2 * k + 1) - quarter**2 * sin
+    sin = quarter * sin
+    for _ in range(2):
+        cos, sin = 1 - 2 * sin**2, 2 * sin * cos
+    return cos, sin
+
+
+@cos_sin.defjvp
+def _cos_sin_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    cos, sin = cos_sin(*primals)
+    return (cos, sin), (-sin * tangents[0], cos * tangents[0])

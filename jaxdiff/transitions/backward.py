@@ -12,15 +12,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Inexact
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
 from ..models import Diffusion
 from ..models.domain import Domain
+from ..numerics.linear import inverse
 from ..numerics.quadrature import Legendre, legendre_rule
 
-_TERMS = 12  # powers of the resolvent in the exponential
+_TERMS = 10  # powers of the resolvent in the exponential
 _MATCHED = 6  # of which this many match its Taylor series
-_STEPS = 4.0  # the longest time, in units of the resolvent's step
+_STEPS = 7.0  # the longest time, in units of the resolvent's step
+_RELEASE = 6.0  # how soon an inward drift frees a cut from its condition
 _STEEPEST = 30.0  # drift is capped where it crosses this many nodes while diffusion crosses one
 
 
@@ -45,22 +47,39 @@ class Grid(eqx.Module):
         return legendre_rule(self.size)
 
     @property
-    def _chart(self) -> Float[Array, " nodes"]:
-        return self.ends[0] + (self.ends[1] - self.ends[0]) * (self.rule.nodes + 1) / 2
+    def substeps(self) -> int:
+        """As many steps in time as match the accuracy in space."""
+        return max(self.size // 16, 1)
 
     @property
     def x(self) -> Float[Array, " nodes"]:
-        return self.domain.from_chart(self._chart)
+        return self.domain.from_chart(self.ends[0] + self._half * (self.rule.nodes + 1))
+
+    @property
+    def _half(self) -> Float[Array, ""]:
+        return (self.ends[1] - self.ends[0]) / 2
+
+    def _position(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
+        return (self.domain.to_chart(x) - self.ends[0]) / self._half - 1
+
+    def covers(self, x: Float[Array, "..."]) -> Bool[Array, "..."]:
+        return jnp.abs(self._position(x)) <= 1
+
+    def stretch_at(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
+        """dx/dξ, where ξ is the rule's own coordinate."""
+        return self.domain.chart_slope(self.domain.to_chart(x)) * self._half
 
     @property
     def stretch(self) -> Float[Array, " nodes"]:
-        """dx/dξ, where ξ is the rule's own coordinate."""
-        return self.domain.chart_slope(self._chart) * (self.ends[1] - self.ends[0]) / 2
+        return self.stretch_at(self.x)
 
     def interpolation(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape nodes"]:
         """The matrix from values at the nodes to values at `x`, constant beyond the ends."""
-        points = 2 * (self.domain.to_chart(x) - self.ends[0]) / (self.ends[1] - self.ends[0]) - 1
-        return self.rule.interpolation(jnp.clip(points, -1.0, 1.0))
+        return self.rule.interpolation(jnp.clip(self._position(x), -1.0, 1.0))
+
+    def finest_part(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape nodes"]:
+        """Like `interpolation`, for the two highest modes alone: a measure of the error."""
+        return self.interpolation(x) @ (self.rule.from_modes[:, -2:] @ self.rule.to_modes[-2:])
 
 
 class Generator(NamedTuple):
@@ -89,17 +108,16 @@ def generator(model: Diffusion, grid: Grid) -> Generator:
     steepest = _STEEPEST * speed / rule.weights
     drift = jnp.clip(model.unit_drift(x), -steepest, steepest)
     # The ends' conditions are imposed weakly, so the model is never evaluated on its boundary.
-    outward = np.array([-1.0, 1.0])[:, None, None] * (rule.ends / rule.weights)[:, :, None]
-    penalties = -(rule.ends @ speed)[:, None, None] * (outward * rule.ends[:, None, :]) / 2
+    outward = np.array([-1.0, 1.0])
+    at_wall, end_speed = grid.ends == grid.domain.chart_ends, rule.ends @ speed
+    # A cut that the drift leads away from needs no condition; one would only ring.
+    inflow = -outward * drift[np.array([0, -1])] / speed[np.array([0, -1])] * rule.weights[0]
+    strength = jnp.where(at_wall, 1.0, jnp.exp(-((_RELEASE * jnp.maximum(inflow, 0.0)) ** 2)))
+    lifts = (rule.ends / rule.weights)[:, :, None] * rule.ends[:, None, :]
+    penalties = -(outward * strength * end_speed / 2)[:, None, None] * lifts
     slope = speed[:, None] * rule.derivative
-    if model.has_constant_volatility and grid.domain.is_line:
-        flux = (rule.derivative - (outward * rule.ends[:, None, :]).sum(0)) @ rule.derivative
-        diffusion = speed[0] ** 2 / 2 * flux
-    else:
-        diffusion = (slope / 2 + penalties.sum(0)) @ slope
-    at_wall = (grid.ends == grid.domain.chart_ends)[:, None, None]
-    wall = jnp.where(at_wall, penalties, 0.0).sum(0)
-    return Generator(diffusion + drift[:, None] * slope, slope, drift, wall)
+    matrix = (slope / 2 + penalties.sum(0)) @ slope + drift[:, None] * slope
+    return Generator(matrix, slope, drift, jnp.where(at_wall[:, None, None], penalties, 0.0).sum(0))
 
 
 @functools.cache
@@ -133,39 +151,46 @@ def resolvent_weights(steps: Float[Array, " times"]) -> Float[Array, "times term
 
 
 def hermite_coefficients(
-    model: Diffusion, grid: Grid, times: Float[Array, " times"], order: int
+    model: Diffusion, grid: Grid, times: Float[Array, " times"], order: int, substeps: int = 1
 ) -> Float[Array, "times nodes order"]:
     """η_k = E[He_k((U_t - u)/√t)] / k! for k = 1 to `order`, from each node.
 
     They are the powers of a constant twist in G, each driven by the one before. All orders
-    advance together, order k running k - 1 resolvents behind the first.
+    advance together, order k running k - 1 resolvents behind the first. In one sub-step, good
+    to about 1e-4, the times share that work; with more, each has its own.
     """
-    parts, step = generator(model, grid), times.max() / _STEPS
-    resolvent = jnp.linalg.inv(jnp.eye(grid.size) - step * parts.matrix)
+    if substeps > 1 and len(times) > 1:
+        return jax.vmap(lambda t: hermite_coefficients(model, grid, t[None], order, substeps)[0])(
+            times
+        )
+    parts, step = generator(model, grid), times.max() / (_STEPS * substeps)
+    resolvent = inverse(jnp.eye(grid.size) - step * parts.matrix)
     coupling = jnp.sqrt(step) * (parts.slope + parts.wall + jnp.diag(parts.drift))
     both = jnp.concatenate([resolvent, resolvent @ coupling], axis=1)
-    weights = resolvent_weights(times / step)
+    weights = resolvent_weights(times / (step * substeps))
     power = np.arange(1, _TERMS + order)[:, None] - np.arange(order)
     staggered = jnp.where(
         (power > 0) & (power <= _TERMS), weights[:, np.clip(power, 0, _TERMS)], 0.0
     )
 
-    def advance(state: Array, _: None) -> tuple[Array, Array]:
+    def advance(state: Array, started: Array) -> tuple[Array, Array]:
         below = jnp.column_stack([jnp.ones(grid.size), state[:, :-1]])
-        state = both @ jnp.concatenate([state, below])
+        state = jnp.where(started, both @ jnp.concatenate([state, below]), state)
         return state, state
 
-    states = jax.lax.scan(advance, jnp.zeros((grid.size, order)), length=len(power))[1]
-    scaled = (staggered[:, :, None, :] * states).sum(1)
+    def substep(start: Array, _: None) -> tuple[Array, None]:
+        states = jax.lax.scan(advance, start[0], power > 0)[1]
+        return weights[:, :1, None] * start + (staggered[:, :, None, :] * states).sum(1), None
+
+    scaled = jax.lax.scan(substep, jnp.zeros((len(times), grid.size, order)), length=substeps)[0]
     return scaled * jnp.sqrt(step / times)[:, None, None] ** np.arange(1, order + 1)
 
 
-def increment_characteristic(
-    model: Diffusion, grid: Grid, v: Float[Array, ""], time: Float[Array, ""], substeps: int
-) -> Inexact[Array, " nodes"]:
-    """E[exp(iv(X_t - x))] from each node."""
-    twisted = generator(model, grid).twisted(1j * v * model.volatility_at(grid.x))
-    resolvent = jnp.linalg.inv(jnp.eye(grid.size) - time / (substeps * _STEPS) * twisted)
+def resolvent_exponential(
+    matrix: Inexact[Array, "n n"], vector: Inexact[Array, " n"], substeps: int
+) -> Inexact[Array, " n"]:
+    """exp(matrix) @ vector."""
+    resolvent = inverse(jnp.eye(len(vector)) - matrix / (substeps * _STEPS))
     weights = resolvent_weights(jnp.array([_STEPS]))[0, ::-1]
 
     def substep(start: Array, _: None) -> tuple[Array, None]:
@@ -174,7 +199,15 @@ def increment_characteristic(
 
         return jax.lax.scan(horner, jnp.zeros_like(start), weights)[0], None
 
-    return jax.lax.scan(substep, jnp.ones(grid.size, complex), length=substeps)[0]
+    return jax.lax.scan(substep, vector, length=substeps)[0]
+
+
+def increment_characteristic(
+    model: Diffusion, grid: Grid, v: Float[Array, ""], time: Float[Array, ""]
+) -> Inexact[Array, " nodes"]:
+    """E[exp(iv(X_t - x))] from each node."""
+    twisted = generator(model, grid).twisted(1j * v * model.volatility_at(grid.x))
+    return resolvent_exponential(time * twisted, jnp.ones(grid.size, complex), 2 * grid.substeps)
 
 
 def reach(model: Diffusion, x0: Float[Array, ""], time: Float[Array, ""]) -> Float[Array, " 2"]:

@@ -1,0 +1,112 @@
+"""The series as the contrast sees it: its pairs' empirical characteristic function.
+
+Each pair gives the outer product of waves in its first value with waves in its increment. Their
+mean is the summary, so an optimiser's step costs the same for any length of series.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex, Float
+
+from ..noise import Noise
+from ..numerics.sandwich import long_run_variance
+from ..numerics.special import cos_sin
+from ..series import Series
+from .tuning import Nodes
+
+Summary = Float[Array, "lags increment_waves level_waves"]
+
+import os
+_BLOCK = int(os.environ.get('BLOCK',256))  # rows whose waves are held at once
+_MOST_SCORES = 2**14  # longer series have their scores summed in groups
+
+
+def _waves(orders: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
+    """The orders and phases of a constant, the cosines, and then the sines."""
+    phases = np.repeat([0.0, np.pi / 2], [len(orders) + 1, len(orders)])
+    return np.concatenate([[0.0], orders, orders])[:, None], phases[:, None]
+
+
+def _map_blocks(job: Callable[[Array, Array], Any], series: Series, nodes: Nodes) -> Any:
+    """Stack `job(level_waves, increment_waves)` over blocks of rows."""
+    y, width = series.y.ravel(), series.y.shape[1]
+    size = int(np.gcd(width, _BLOCK))
+
+    level_orders, level_phases = _waves(np.arange(nodes.resolution.harmonics) + 1.0)
+    orders, phases = _waves(np.arange(nodes.resolution.frequencies) + 0.5)
+
+    def block(first: Array) -> Any:
+        rows = first + jnp.arange(size)
+        start = jax.lax.dynamic_slice_in_dim(y, first, size)
+        stop = y[jnp.minimum(rows + nodes.lags[:, None], len(y) - 1)]
+        inside = jnp.abs(start - (nodes.x[0] + nodes.x[-1]) / 2) < nodes.period / 2
+        paired = inside & ~jnp.isnan(stop) & (rows % width + nodes.lags[:, None] < width)
+        level = jnp.where(inside, start, nodes.x[0]) - nodes.x[0]
+        increment = jnp.where(paired, stop - start, 0.0)
+        near = (paired & (jnp.abs(increment) < nodes.longest[:, None]))[:, None]
+        # A sine is a cosine a quarter turn on, so one expression makes every wave.
+        level_waves = cos_sin(2 * np.pi / nodes.period * level_orders * level - level_phases)[0]
+        waves = cos_sin(nodes.spacing[:, None, None] * orders * increment[:, None] - phases)[0]
+        return job(level_waves, jnp.where(jnp.where(orders == 0, paired[:, None], near), waves, 0.0))
+
+    if len(y) == size:
+        return block(jnp.array(0))[None]
+    return jax.lax.map(block, jnp.arange(0, len(y), size))
+
+
+def summarise(series: Series, nodes: Nodes) -> Summary:
+    products = _map_blocks(lambda level, increment: increment @ level.T, series, nodes)
+    return products.sum(0) / series.count
+
+
+def covariance(
+    kernel: Float[Array, "p lags increment_waves level_waves"],
+    series: Series,
+    nodes: Nodes,
+    *,
+    by_lag: bool = False,
+) -> Float[Array, "q q"]:
+    """The covariance of linear functions of the summary; `by_lag`, of each lag's share."""
+    group = min(1 << (series.y.size // _MOST_SCORES).bit_length() >> 1 or 1, series.y.shape[1], 64)
+
+    def scores(level: Array, increment: Array) -> Array:
+        each = ((kernel @ level) * increment).sum(2)
+        each = each.reshape(-1, each.shape[-1]) if by_lag else each.sum(1)
+        return each.reshape(len(each), -1, group).sum(-1).T
+
+    grouped = _map_blocks(scores, series, nodes)
+    # Noise with a memory shorter than the first lag ties pairs together for that much longer.
+    memory = nodes.lags.max() + nodes.lags.min() - 1
+    total = long_run_variance(
+        grouped.reshape(-1, grouped.shape[-1]), series.lengths.sum() / group, -(-memory // group)
+    )
+    return total / series.count**2
+
+
+def deconvolve(
+    summary: Summary, nodes: Nodes, noise: Noise | None
+) -> tuple[Float[Array, "lags 1 states"], Complex[Array, "lags frequencies states"]]:
+    """Unbiased estimates of the state's mass at each node, and of that mass times ψ(x, v)."""
+    count, states = nodes.resolution.frequencies, len(nodes.x)
+    order = np.fft.fftfreq(states, 1 / states)
+    half = np.arange(1, nodes.resolution.harmonics + 1)[:, None]
+    to_complex = np.vstack([order == 0, np.abs(order) == half, 1j * np.sign(order) * (np.abs(order) == half)])
+    waves = jnp.concatenate([summary[:, :1], summary[:, 1 : count + 1] + 1j * summary[:, count + 1 :]], 1)
+    spectrum = waves @ to_complex
+    if noise is not None:
+        v = jnp.pad(nodes.v.values, ((0, 0), (1, 0), (0, 0)))
+        p = 2 * np.pi / nodes.period * order
+        spectrum *= _inverse(noise, p - v, nodes.cutoff) * _inverse(noise, v, nodes.cutoff)
+    masses = spectrum @ (np.exp(-2j * np.pi / states * np.outer(order, np.arange(states))) / states)
+    return masses[:, :1].real, masses[:, 1:]
+
+
+def _inverse(noise: Noise, u: Array, cutoff: Array) -> Array:
+    """1/φ(u), falling smoothly to zero where φ is lost in the sampling error."""
+    value = noise.characteristic_function(u)
+    power = (value * jnp.conj(value)).real
+    return jnp.conj(value) * power / (power**2 + cutoff**4)

@@ -1,0 +1,158 @@
+"""The lags, bandwidths, window and weights, chosen from a sketch of the data."""
+
+import os, json
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr
+from jaxtyping import Array, Bool, Float, Int
+
+from ..estimating import Problem
+from ..noise import Noise
+from ..sketch import Sketch
+from ..transitions.backward import Grid
+from ..transitions.base import Frequencies
+
+K = dict(h=.35, edge=1.5, inset=1.0, wall=2.0, power=2.0, decay=3.0, dv=0.9, cut=1.0, grid=1.5) | json.loads(os.environ.get("KNOBS", "{}"))
+
+
+class Resolution(NamedTuple):
+    """The static sizes of the quadrature."""
+
+    harmonics: int
+    frequencies: int
+    grid: int
+
+
+class Nodes(eqx.Module):
+    """Where the contrast compares the data with the model, and with what weight.
+
+    Attributes:
+        lags: The distances between the two observations of a pair, in rows.
+        times: The same, in time.
+        x: Even nodes over one period of the starting state.
+        spacing: The spacing of each lag's frequencies.
+        weights: The weight of each lag, frequency and node.
+        longest: The increment beyond which a pair is taken for an outlier.
+        span: The states on which the transition must be right.
+        cutoff: The size of the noise's characteristic function below which a frequency is lost.
+    """
+
+    lags: Int[Array, " lags"]
+    times: Float[Array, " lags"]
+    x: Float[Array, " states"]
+    spacing: Float[Array, " lags"]
+    weights: Float[Array, "lags frequencies states"]
+    longest: Float[Array, " lags"]
+    span: Float[Array, " 2"]
+    cutoff: Float[Array, ""]
+    resolution: Resolution = eqx.field(static=True)
+
+    @property
+    def v(self) -> Frequencies:
+        return Frequencies(self.spacing, self.resolution.frequencies)
+
+    @property
+    def period(self) -> Float[Array, ""]:
+        return (self.x[-1] - self.x[0]) * len(self.x) / (len(self.x) - 1)
+
+
+def choose_lags(problem: Problem) -> Int[Array, " 3"]:
+    """Three lags around the one at which the signal best shows through the noise."""
+    sketch, series = problem.sketch, problem.series
+    ratio = sketch.noise_sd**2 / (sketch.diffusivity * sketch.shortest)
+    base = jnp.minimum(jnp.cbrt(18 * ratio**2) / 2.5, 0.4 / (sketch.rate * sketch.shortest))
+    base = jnp.minimum(base, series.lengths.max() * series.dt / sketch.shortest / 80)
+    base = jnp.maximum(jnp.round(jnp.nan_to_num(base)), 1)
+    # The shortest lag says most about the noise level.
+    multiples = jnp.array([1 if problem.space.is_noise.any() else base, 2 * base, 4 * base])
+    return (multiples * jnp.round(sketch.shortest / series.dt)).astype(int)
+
+
+def choose_weights(sketch: Sketch, lags: Int[Array, " lags"], dt: Array) -> Float[Array, " lags"]:
+    """Favour the lags whose increments measure the volatility best, and that still remember."""
+    steps = lags * dt / sketch.shortest
+    ratio = sketch.noise_sd**2 / (sketch.diffusivity * sketch.shortest)
+    # The variance of a squared-increment estimate, for Brownian motion with noise.
+    variance = (4 * steps + 2 / steps) / 3 + 8 * ratio / steps + 12 * (ratio / steps) ** 2
+    weights = (variance.min() / variance) ** K["power"] * jnp.exp(-K["decay"] * sketch.rate * dt * (lags - lags.min()))
+    return weights / weights.sum()
+
+
+def choose_bandwidth(sketch: Sketch, times: Array, resistant: bool) -> Float[Array, " lags"]:
+    """Wide is efficient, like least squares. Narrow gives far increments no say."""
+    return jnp.sqrt(sketch.noise_sd**2 + (0.1 if resistant else K["h"]) * sketch.variogram(times))
+
+
+def place_nodes(
+    problem: Problem,
+    lags: Int[Array, " lags"],
+    lag_weights: Float[Array, " lags"],
+    bandwidth: Float[Array, " lags"],
+    window: Float[Array, " 2"] | None,
+    resolution: Resolution,
+    smooth: bool,
+) -> tuple[Nodes, Float[Array, " 2"]]:
+    """The nodes and the window that they carry."""
+    sketch, times = problem.sketch, lags * problem.series.dt
+    states = 2 * resolution.harmonics + 1
+    edge, window = _window(problem, window, states)
+    low = jnp.minimum(window[0] - 3 * edge, sketch.low)
+    high = jnp.maximum(window[1] + 3 * edge, sketch.high)
+    x = low + (high - low) * (np.arange(states) + 0.5) / states
+    shape = ndtr((x - window[0]) / edge) * ndtr((window[1] - x) / edge)
+
+    signal = sketch.step_variance(times)
+    if smooth:
+        # Each frequency gives a valid equation, and under a wide kernel a few say it all.
+        spacing, longest = K["dv"] / jnp.sqrt(bandwidth**2 + signal), jnp.full(len(lags), jnp.inf)
+    else:
+        kernel = signal + 2 * bandwidth**2
+        kernel = jnp.maximum(kernel - sketch.noise_sd**2 * (1 + jnp.exp(-2 * sketch.rate * times)), 0.2 * kernel)
+        spacing = 6.5 / jnp.sqrt(kernel) / resolution.frequencies
+        longest = np.pi / spacing
+    v = Frequencies(spacing, resolution.frequencies).values
+    smoothing = jnp.exp(-((bandwidth[:, None, None] * v) ** 2))
+    # Scaled so that an error in the mean costs what it would in a normal log-likelihood.
+    unit = (smoothing * v**2 * jnp.exp(-signal[:, None, None] * v**2)).sum((1, 2))
+    scale = lag_weights / (2 * sketch.variogram(times) * unit)
+    span = jnp.array([window[0] - K["grid"] * edge, window[1] + K["grid"] * edge])
+    span = jnp.array([jnp.minimum(span[0], sketch.low), jnp.maximum(span[1], sketch.high)])
+    cutoff = jnp.where(bandwidth.max() > 0, K["cut"] * jnp.minimum(problem.series.count**-0.5, 0.03), 1e-8)
+    weights = scale[:, None, None] * smoothing * shape
+    return Nodes(lags, times, x, spacing, weights, longest, span, cutoff, resolution), window
+
+
+def _window(problem: Problem, asked: Array | None, states: int) -> tuple[Array, Array]:
+    """The width of the window's edges, and their places."""
+    sketch, support = problem.sketch, problem.space.unpack(problem.start)[0].support
+    noise, length = sketch.noise_sd, sketch.high - sketch.low
+    # Edges sharper than the noise would amplify it; sharper than the nodes, they would alias.
+    edge = jnp.maximum(K["edge"] * noise, length / (states - 8 if asked is None else states / 1.5 - 16))
+    outward = np.array([-1.0, 1.0])
+    extremes = jnp.array([sketch.low, sketch.high])
+    if asked is None:
+        window = extremes + outward * (edge - K["edge"] * noise - jnp.minimum(K["inset"] * noise, length / 4))
+    else:
+        window = jnp.clip(asked, *(extremes + 5 * outward * edge))
+    # Deconvolution reads the transition a little beyond the window, so that must be inside.
+    room = jnp.minimum(K["wall"] * K["edge"] * noise, jnp.diff(support.ends)[0] / 3)
+    window = jnp.where(noise > 0, support.clip(window, room), window)
+    window = jnp.array([window[0], jnp.maximum(window[1], window[0] + edge)])
+    return edge, window
+
+
+def diverges(
+    sketch: Sketch, noise: Noise | None, times: Array, bandwidth: Array
+) -> Bool[Array, ""]:
+    """Whether the noise's characteristic function falls faster than that of the smoothed step."""
+    if noise is None:
+        return jnp.array(False)
+    width = jnp.sqrt(sketch.step_variance(times) + 2 * bandwidth**2)
+    v = np.linspace(0.0, 20.0, 201)[1:, None] / width
+    here, before = (noise.characteristic_function(u) for u in (v, v * jnp.exp(-sketch.rate * times)))
+    outgrown = jnp.abs(here * before)[-1] < np.exp(-(20.0**2) / 2)
+    crosses_zero = ((here.real < 0) & (here.imag == 0)).any(axis=0) & (bandwidth == 0)
+    return (outgrown | crosses_zero).any()

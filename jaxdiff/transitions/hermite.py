@@ -1,0 +1,162 @@
+"""Aït-Sahalia's Hermite series, with coefficients from the backward equation."""
+
+import operator
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.stats import norm
+from jaxtyping import Array, Complex, Float
+from scipy.special import factorial
+
+from ..models import Diffusion
+from ..numerics.special import cos_sin
+from ..numerics.tracing import frozen
+from .backward import Grid, hermite_coefficients, reach
+from .base import Characteristic, Frequencies, Transition
+
+_HIGHEST = 16
+_DENSITY_ORDER = 12
+_DENSITY_NODES = 48
+
+
+class Expansion(NamedTuple):
+    """(U_t - u)/√t = shift + scale Z, where Z has the density φ(z) Σ terms_k He_k(z) / scale^k."""
+
+    shift: Float[Array, "..."]
+    scale: Float[Array, "..."]
+    terms: Float[Array, "terms ..."]
+
+    @property
+    def eta(self) -> Float[Array, "terms ..."]:
+        return self.terms * _powers(1 / self.scale, len(self.terms))
+
+
+def _powers(base: Float[Array, "..."], count: int) -> Float[Array, "count ..."]:
+    return jnp.stack([jax.lax.integer_pow(base, k) for k in range(count)])
+
+
+def _product(first: Float[Array, "terms ..."], second: Array, stride: int = 1) -> Array:
+    """The power series first(λ) second(λ^stride), cut to the length of the first."""
+    index = np.arange(len(first)) - stride * np.arange(len(second))[:, None]
+    padded = jnp.concatenate([jnp.zeros_like(first[:1]), first])
+    return (padded[np.maximum(index + 1, 0)] * second[:, None]).sum(0)
+
+
+def _exponential(rate: Float[Array, "..."], count: int) -> Float[Array, "count ..."]:
+    """The power series of exp(rate λ)."""
+    return _powers(rate, count) / factorial(np.arange(count)).reshape(-1, *[1] * rate.ndim)
+
+
+class Hermite(Transition):
+    """The Hermite series of the transition density, truncated.
+
+    The coefficients are the conditional expectations that define them, not their Taylor series
+    in the step, so they stay right at coarse steps, in steep drifts and near a boundary.
+
+    Attributes:
+        order: The last term kept, from 0 to 16. If left out, a contrast takes one at which the
+            truncation moves no estimate by a tenth of its standard error, and reports it.
+        centred: Whether to expand about the conditional mean and variance, which converges much
+            faster. By default, only when `order` is left out.
+    """
+
+    order: Any
+    centred: bool = eqx.field(static=True)
+
+    def __init__(self, order: int | None = None, centred: bool | None = None) -> None:
+        if order is not None and not 0 <= operator.index(order) <= _HIGHEST:
+            raise ValueError(f"order = {order}: give a whole number from 0 to {_HIGHEST}, or None.")
+        self.order = None if order is None else operator.index(order)
+        self.centred = order is None if centred is None else centred
+
+    def expansion(self, coefficients: Float[Array, "... terms"], order: int) -> Expansion:
+        """The series of an order, from the uncentred coefficients η_1, η_2, and so on."""
+        one = jnp.ones(coefficients.shape[:-1])
+        eta = jnp.concatenate([one[None], jnp.moveaxis(coefficients, -1, 0)])
+        if not self.centred:
+            return Expansion(0 * one, one, eta[: order + 1])
+        shift, excess = eta[1], 2 * eta[2] - eta[1] ** 2
+        # Divide the generating function by that of the normal law with this mean and variance.
+        terms = _product(eta[: order + 1], _exponential(-shift, order + 1))
+        terms = _product(terms, _exponential(-excess / 2, order // 2 + 1), stride=2)
+        return Expansion(shift, jnp.sqrt(jnp.maximum(1 + excess, 1e-8)), terms)
+
+    def density_from(self, model: Diffusion, x: Array, x0: Array, dt: Array) -> Float[Array, ""]:
+        order = _DENSITY_ORDER if self.order is None else self.order
+        grid = Grid.over(model.support, *reach(model, x0, dt), _DENSITY_NODES, margin=0.01)
+        coefficients = hermite_coefficients(model, grid, dt[None], max(order, 2), substeps=6)[0]
+        series = self.expansion(grid.interpolation(x0) @ coefficients, order)
+        z = (model.lamperti(x, x0) / jnp.sqrt(dt) - series.shift) / series.scale
+        width = series.scale * jnp.sqrt(dt) * model.volatility_at(x)
+        return norm.pdf(z) * (jnp.stack(_hermite_polynomials(z, order + 1)) @ series.eta) / width
+
+    def _order_on(self, nodes: int) -> int:
+        return min(4 + 4 * (nodes // 16), _HIGHEST) if self.order is None else self.order
+
+    def settled(self, nodes: int) -> Self:
+        order = jnp.array(self._order_on(nodes))
+        return eqx.tree_at(lambda hermite: hermite.order, self, order, is_leaf=lambda x: x is None)
+
+    def characteristic(
+        self, model: Diffusion, grid: Grid, x: Array, times: Array, v: Frequencies
+    ) -> Characteristic:
+        order = self._order_on(grid.size)
+        at_nodes = hermite_coefficients(model, grid, times, max(order, 2), grid.substeps)
+        coefficients = grid.interpolation(x) @ at_nodes
+        transform = _constant_volatility_transform if model.has_constant_volatility else _transform
+        series = self.expansion(coefficients, order)
+        value = transform(model, series, x, times, v)
+
+        model, series, at_nodes, coefficients = frozen((model, series, at_nodes, coefficients))
+        rougher = [self.expansion(coefficients - grid.finest_part(x) @ at_nodes, order)]
+        if self.order is None:
+            rougher.append(series._replace(terms=series.terms.at[-2:].set(0.0)))
+        stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *rougher)
+        rough = jax.vmap(lambda series: transform(model, series, x, times, v))(stacked)
+        return Characteristic(value, tuple(rough - frozen(value)))
+
+
+def _hermite_polynomials(z: Any, count: int) -> list[Any]:
+    values = [0 * z + 1, z]
+    for k in range(1, count - 1):
+        values.append(z * values[k] - k * values[k - 1])
+    return values[:count]
+
+
+def _constant_volatility_transform(
+    model: Diffusion, series: Expansion, x: Array, times: Array, v: Frequencies
+) -> Complex[Array, "times frequencies states"]:
+    """The transform of φ He_k is (iw)^k exp(-w²/2)."""
+    w = v.values * model.volatility_at(x[0]) * jnp.sqrt(times)[:, None, None]
+    count = len(series.terms)
+    turns = np.array([[1, 0, -1, 0], [0, 1, 0, -1]])[:, np.arange(count) % 4]
+    even, odd = jnp.einsum("rk,ktv,ktx->rtvx", turns, _powers(w[..., 0], count), series.terms)
+    cos, sin = cos_sin(w * series.shift[:, None])
+    envelope = jnp.exp(-((w * series.scale[:, None]) ** 2) / 2)
+    return jax.lax.complex(envelope * (cos * even - sin * odd), envelope * (sin * even + cos * odd))
+
+
+def _transform(
+    model: Diffusion, series: Expansion, x: Array, times: Array, v: Frequencies
+) -> Complex[Array, "times frequencies states"]:
+    """The trapezoid rule in z, marching out both ways along the inverse Lamperti transform."""
+    terms = len(series.terms)
+    count = max(v.size, terms - 1, 8)
+    spacing = max(6.4, 0.5 * terms) / count
+    root, sides = jnp.sqrt(times)[:, None], np.array([-1.0, 1.0])[:, None, None]
+
+    def march(y: Array, to_centre: Array) -> tuple[Array, Array]:
+        du = root * jnp.where(to_centre, series.shift / 3, sides * spacing * series.scale)
+        return (model.lamperti_step(y, du),) * 2
+
+    start = jnp.broadcast_to(x, (2, *series.shift.shape))
+    states = jax.lax.scan(march, start, np.arange(count + 3) < 3)[1][2:]
+    z = spacing * np.outer(np.arange(count + 1), [-1, 1]).ravel()[1:]
+    rule = spacing * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) * np.array(_hermite_polynomials(z, terms))
+    masses = jnp.tensordot(rule.T, series.eta, 1)
+    increments = states.reshape(-1, *series.shift.shape)[1:] - x
+    cos, sin = cos_sin(v.values * increments[:, :, None])
+    return jax.lax.complex((masses[:, :, None] * cos).sum(0), (masses[:, :, None] * sin).sum(0))

@@ -22,6 +22,7 @@ from .models import (
     ThreeHalves,
     TiltedDoubleWell,
 )
+from .likelihood import Likelihood
 from .noise import Gaussian, Laplace, LogChiSquare, Noise, StudentT, Uniform
 from .nonparametric import BlockMeans, NonparametricFit, PenalisedSplines, fit_nonparametric
 from .report.summary import Summary

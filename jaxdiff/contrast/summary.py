@@ -74,8 +74,10 @@ def covariance(
     group = min(1 << (series.y.size // _MOST_SCORES).bit_length() >> 1 or 1, series.y.shape[1], 64)
 
     def scores(level: Array, increment: Array) -> Array:
-        each = ((kernel @ level) * increment).sum(2)
-        each = each.reshape(-1, each.shape[-1]) if by_lag else each.sum(1)
+        # Spelled out, since XLA sums slowly over a short axis that is not the last.
+        products = kernel @ level
+        each = sum(products[:, :, k] * increment[:, k] for k in range(increment.shape[1]))
+        each = each.reshape(-1, each.shape[-1]) if by_lag else sum(jnp.unstack(each, axis=1))
         return each.reshape(len(each), -1, group).sum(-1).T
 
     grouped = _map_blocks(scores, series, nodes)

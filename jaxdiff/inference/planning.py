@@ -8,6 +8,7 @@ import optax
 from jaxtyping import ArrayLike
 
 from ..estimating import Method
+from ..likelihood import Likelihood
 from ..models import Diffusion
 from ..noise import Gaussian, Noise
 from ..numerics.tracing import is_traced
@@ -31,6 +32,7 @@ def make_plan(
 ) -> tuple[Plan, Series]:
     """The plan, and the series as its method wants it."""
     require_x64()
+    method = Likelihood() if method is None else method
     if not isinstance(method, Method):
         raise TypeError(f"`method` is {method!r}. Pass jd.Likelihood() or jd.Contrast().")
     if cov not in (None, *method.covariances):

@@ -6,7 +6,7 @@ in u as the drift is, however short the time, so a few nodes serve at any sampli
 """
 
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -173,16 +173,20 @@ def hermite_coefficients(
         (power > 0) & (power <= _TERMS), weights[:, np.clip(power, 0, _TERMS)], 0.0
     )
 
-    def advance(state: Array, started: Array) -> tuple[Array, Array]:
+    def advance(carry: tuple[Array, Array], inputs: Any) -> tuple[tuple[Array, Array], None]:
+        (state, total), (started, weight) = carry, inputs
         below = jnp.column_stack([jnp.ones(grid.size), state[:, :-1]])
-        state = jnp.where(started, both @ jnp.concatenate([state, below]), state)
-        return state, state
+        moved = both @ jnp.concatenate([state, below])
+        # In a single sub-step, the orders not yet started are zero and stay so unaided.
+        state = moved if substeps == 1 else jnp.where(started, moved, state)
+        return (state, total + weight[:, None] * state), None
 
-    def substep(start: Array, _: None) -> tuple[Array, None]:
-        states = jax.lax.scan(advance, start[0], power > 0)[1]
-        return weights[:, :1, None] * start + (staggered[:, :, None, :] * states).sum(1), None
+    def substep(_: int, start: Array) -> Array:
+        carry = (start[0], weights[:, :1, None] * start)
+        return jax.lax.scan(advance, carry, (power > 0, staggered.swapaxes(0, 1)))[0][1]
 
-    scaled = jax.lax.scan(substep, jnp.zeros((len(times), grid.size, order)), length=substeps)[0]
+    start = jnp.zeros((len(times), grid.size, order))
+    scaled = substep(0, start) if substeps == 1 else jax.lax.fori_loop(0, substeps, substep, start)
     return scaled * jnp.sqrt(step / times)[:, None, None] ** np.arange(1, order + 1)
 
 

@@ -40,9 +40,9 @@ def _powers(base: Float[Array, "..."], count: int) -> Float[Array, "count ..."]:
 
 def _product(first: Float[Array, "terms ..."], second: Array, stride: int = 1) -> Array:
     """The power series first(λ) second(λ^stride), cut to the length of the first."""
-    index = np.arange(len(first)) - stride * np.arange(len(second))[:, None]
-    padded = jnp.concatenate([jnp.zeros_like(first[:1]), first])
-    return (padded[np.maximum(index + 1, 0)] * second[:, None]).sum(0)
+    size = len(first)
+    padded = jnp.concatenate([jnp.zeros_like(first), first])
+    return sum(padded[size - stride * j : 2 * size - stride * j] * second[j] for j in range(len(second)))
 
 
 def _exponential(rate: Float[Array, "..."], count: int) -> Float[Array, "count ..."]:

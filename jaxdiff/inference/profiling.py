@@ -14,7 +14,7 @@ from ..likelihood import Likelihood
 from ..likelihood.criterion import NegativeLoglik
 from ..numerics.compiling import compiled
 from ..numerics.driver import Loss, Matrix, Vector, minimise
-from ..numerics.secant import SECANT_NEWTON
+from ..numerics.secant import secant_newton
 from ..parameters import NOISE_SD, ParameterSpace
 from ..status import Status
 from .derived import critical_value
@@ -149,6 +149,8 @@ class _Held(Loss):
 
 @compiled
 def _held_maximum(criterion: NegativeLoglik, held: Array, start: Vector) -> tuple[Array, ...]:
-    minimum = minimise(_Held(criterion, held, criterion.count), start, SECANT_NEWTON)
+    minimum = minimise(
+        _Held(criterion, held, criterion.count), start, secant_newton(tuple(criterion.is_sd))
+    )
     loglik = -criterion.count * minimum.value
     return loglik, minimum.z, *criterion.check(minimum.z, loglik)[1:]

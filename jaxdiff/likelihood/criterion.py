@@ -16,9 +16,10 @@ from ..numerics.sandwich import long_run_variance
 from ..parameters import NOISE_SD, ParameterSpace
 from ..sketch import Sketch
 from ..status import Status
-from .ladder import Demands, Layout
+from .initial import Initial
+from .ladder import Demands, Layout, Survey
 from .posterior import Posterior
-from .track import Errors, Start, Track
+from .track import Errors, Track
 
 if TYPE_CHECKING:
     from .method import Likelihood
@@ -34,7 +35,8 @@ class NegativeLoglik(Criterion):
     space: ParameterSpace
     track: Track
     sketch: Sketch
-    stationary: Start
+    initial: Initial
+    survey: Survey | None
     count: Int[Array, ""]
 
     @property
@@ -52,7 +54,7 @@ class NegativeLoglik(Criterion):
     def terms(self, z: Vector, layout: Any = None) -> Float[Array, "paths time"]:
         """The log-density of each observation, given those before it."""
         layout = layout or self.layouts[self.method.rung]
-        return layout.log_terms(*self.unpack(z), self.track, self.stationary)
+        return layout.log_terms(*self.unpack(z), self.track, self.initial)
 
     def scores(self, z: Vector) -> tuple[Float[Array, "rows p"], Float[Array, " rows"]]:
         """The gradient of each term, and the terms."""
@@ -68,9 +70,9 @@ class NegativeLoglik(Criterion):
 
     def suitable(self, z: Vector) -> Bool[Array, " layouts"]:
         """Which layouts are expected to resolve the likelihood near `z`."""
-        if not self.method.chooses or len(self.layouts) == 1:
+        if self.survey is None:
             return jnp.ones(len(self.layouts), bool)
-        demands = Demands.of(*self.unpack(z), self.track, self.stationary, self.sketch)
+        demands = Demands.of(*self.unpack(z), self.track, self.survey)
         return jnp.stack([demands.met_by(layout) for layout in self.layouts]).at[-1].set(True)
 
     def noise_share(self, z: Vector) -> Float[Array, ""]:
@@ -114,7 +116,7 @@ class NegativeLoglik(Criterion):
 
         error, resolved, wanted = self.check(base, terms.sum())
         method = self.method.with_findings(
-            stationary=jnp.asarray(self.stationary),
+            stationary=jnp.asarray(self.initial.stationary),
             error=error,
             wanted=wanted,
         )
@@ -154,7 +156,7 @@ class NegativeLoglik(Criterion):
         return trust * measured + (1 - trust) * assumed
 
     def check(self, z: Vector, loglik: Array) -> tuple[Array, Array, Array]:
-        """The change of `loglik` on finer nodes, whether it is small, and the layout to try next."""
+        """The change of `loglik` on finer nodes, whether it is small, and the next layout."""
         rung, finer = self.method.rung, self.layouts[self.method.rung].finer
         if finer is None:
             return jnp.zeros(()), jnp.array(True), jnp.array(len(self.layouts))
@@ -165,8 +167,8 @@ class NegativeLoglik(Criterion):
     def posterior(self, z: Vector, levels: Array) -> Posterior:
         """The state in each row, with its quantiles at `levels`; NaN before any observation."""
         layout: Any = self.layouts[self.method.rung]
-        laws = layout.posterior(*self.unpack(z), self.track, self.stationary, levels)
-        later = self.track.previous >= 0
+        laws = layout.posterior(*self.unpack(z), self.track, self.initial, levels)
+        later = self.track.later
         begun = later | self.track.observed
         filtered, smoothed = jax.tree.map(
             lambda values: jnp.where(begun.T, values.T, jnp.nan).T, laws[:2]
@@ -181,6 +183,8 @@ class NegativeLoglik(Criterion):
 
     def sharpened(self) -> "NegativeLoglik":
         """The same loss, minimised to a smaller share of the wide errors of a short series."""
+        if self.layouts[self.method.rung].finer is not None:
+            return self  # a quadrature is not smooth enough for that
         factor = jnp.minimum(1 + 1e7 / self.count**2, 100.0)
         return dataclasses.replace(self, count=self.count * factor)
 

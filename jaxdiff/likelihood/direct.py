@@ -11,10 +11,11 @@ from ..numerics.tracing import frozen
 from ..transitions import Transition
 from ..transitions.short_time import Table
 from .following import Following
+from .initial import Initial
 from .kernel import Points, pointwise_density
 from .posterior import Posterior
 from .span import outer_range
-from .track import Start, Track, log_initial
+from .track import Track
 
 _TABLE = 1024
 _DEPTH = 25.0
@@ -40,9 +41,9 @@ class Direct:
         return Following(self.transition, 16, 2) if self.expanded else None
 
     def log_terms(
-        self, model: Diffusion, errors: None, track: Track, stationary: Start
+        self, model: Diffusion, errors: None, track: Track, initial: Initial
     ) -> Float[Array, "paths time"]:
-        moved = track.observed & (track.previous >= 0)
+        moved = track.moved
         longest = jnp.where(moved, track.gaps, 0.0).max()
         ends = outer_range(frozen(model), None, frozen(track), _DEPTH, frozen(longest))
         table = Table.of(model, ends, _TABLE)
@@ -59,11 +60,11 @@ class Direct:
 
         steps = jax.lax.map(step, rows, batch_size=2048).reshape(moved.shape)
         opening = jnp.where(track.observed.any(1), track.previous_y[:, 0], harmless)
-        first = log_initial(model, opening[:, None], stationary)
+        first = initial.log_density(model, opening[:, None])
         return jnp.where(moved, steps, jnp.where(track.observed, first, 0.0))
 
     def posterior(
-        self, model: Diffusion, errors: None, track: Track, stationary: Start, levels: Array
+        self, model: Diffusion, errors: None, track: Track, initial: Initial, levels: Array
     ) -> Posterior:
         layout = Following(self.transition, 16, 1, closed=not self.expanded)
-        return layout.posterior(model, errors, track, stationary, levels)
+        return layout.posterior(model, errors, track, initial, levels)

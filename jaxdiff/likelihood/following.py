@@ -14,11 +14,12 @@ from ..models import Diffusion
 from ..numerics.tracing import frozen
 from ..transitions import Exact, Transition
 from .guide import Guide, guide, span, windows
+from .initial import Initial
 from .kalman import Normal, is_linear
 from .kernel import Kernel, Points
 from .posterior import Cloud, Posterior, Summary, normal_score
 from .span import outer_range, touching
-from .track import Errors, Start, Track, column, log_initial
+from .track import Errors, Track, column
 from .window import Walls, window_rule
 
 _BLOCK = 64  # rows whose transition matrices are built at once
@@ -52,9 +53,9 @@ class Following:
         return dataclasses.replace(self, nodes=nodes, substeps=substeps)
 
     def log_terms(
-        self, model: Diffusion, errors: Errors | None, track: Track, stationary: Start
+        self, model: Diffusion, errors: Errors | None, track: Track, initial: Initial
     ) -> Float[Array, "paths time"]:
-        chain, track = _Chain.of(self, model, errors, track, stationary)
+        chain, track = _Chain.of(self, model, errors, track, initial)
 
         def path(track: Track) -> Array:
             return chain.run(track, chain.place(track, chain.guide(track).cavity))[0]
@@ -66,11 +67,11 @@ class Following:
         model: Diffusion,
         errors: Errors | None,
         track: Track,
-        stationary: Start,
+        initial: Initial,
         levels: Array,
     ) -> Posterior:
         layout = dataclasses.replace(self, nodes=2 * self.nodes)
-        chain, track = _Chain.of(layout, model, errors, track, stationary)
+        chain, track = _Chain.of(layout, model, errors, track, initial)
         return chain.thin(jax.lax.map(lambda track: chain.posterior(track, levels), track))
 
 
@@ -87,7 +88,7 @@ class _Chain(NamedTuple):
 
     layout: Following
     errors: Errors | None
-    stationary: Start
+    initial: Initial
     kernel: Kernel
     walls: Walls
 
@@ -98,7 +99,7 @@ class _Chain(NamedTuple):
         model: Diffusion,
         errors: Errors | None,
         track: Track,
-        stationary: Start,
+        initial: Initial,
     ) -> tuple["_Chain", Track]:
         """The chain, and the track with its sub-steps as rows that were not observed."""
         still = frozen((model, errors, track))
@@ -106,15 +107,10 @@ class _Chain(NamedTuple):
         if is_linear(model):
             layout = dataclasses.replace(layout, substeps=1)
         walls = touching(still[0], ends).singular(model) if layout.closed else Walls(ends)
-        repeat = layout.substeps
-        y, observed, steps, y_sd = jax.tree.map(
-            lambda rows: jnp.repeat(rows, repeat, axis=1), track.with_steps
-        )
-        last = np.arange(y.shape[1]) % repeat == repeat - 1
-        track = Track(y, observed & last, steps / repeat, y_sd)
+        track = track.subdivided(layout.substeps)
         size = 512 + 16 * layout.nodes
         kernel = Kernel.of(model, layout.transition, layout.closed, ends, track.steps.max(), size)
-        return cls(layout, errors, stationary, kernel, walls), track
+        return cls(layout, errors, initial, kernel, walls), track
 
     def thin(self, rows: Any) -> Any:
         """Drop the sub-steps."""
@@ -173,13 +169,13 @@ class _Chain(NamedTuple):
     def run(self, track: Track, rule: _Rule) -> tuple[Array, Float[Array, "time nodes"]]:
         """Each row's log-density, and the filter's mass at its nodes."""
         first = jnp.argmax(track.observed)
-        opening = rule.log_weights[first] + log_initial(
-            self.kernel.model, rule.x[first], self.stationary
+        opening = rule.log_weights[first] + self.initial.log_density(
+            self.kernel.model, rule.x[first]
         )
         start = jax.nn.softmax(opening)
         # One grid that resolves the transition density is enough.
         spacing = jnp.minimum(rule.spacing, jnp.roll(rule.spacing, 1))
-        moving = track.previous >= 0
+        moving = track.later
         steps = jnp.where(moving, track.steps, track.steps.max())
 
         def advance(carry: tuple[Array, Array], row: tuple) -> tuple[tuple, tuple[Array, Array]]:

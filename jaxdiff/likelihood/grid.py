@@ -14,9 +14,10 @@ from ..models import Diffusion
 from ..numerics.linear import inverse
 from ..numerics.quadrature import legendre_rule
 from ..numerics.tracing import frozen
+from .initial import Initial
 from .posterior import Cloud, Posterior, normal_score
 from .span import Chart, state_range
-from .track import Errors, Start, Track, column, log_initial
+from .track import Errors, Track, column
 from .window import Walls, window_rule
 
 Matrix = Float[Array, "nodes nodes"]
@@ -57,24 +58,24 @@ class Grid:
         return Grid(self.nodes * 4 // 3 // 2 * 2, 2 * self.overlap, self.integrated)
 
     def log_terms(
-        self, model: Diffusion, errors: Errors | None, track: Track, stationary: Start
+        self, model: Diffusion, errors: Errors | None, track: Track, initial: Initial
     ) -> Float[Array, "paths time"]:
         gap = jnp.where(track.observed, track.gaps, 0.0).max()
-        return _Chain.of(self, model, errors, track, stationary, gap).run(track)[0]
+        return _Chain.of(self, model, errors, track, initial, gap).run(track)[0]
 
     def posterior(
         self,
         model: Diffusion,
         errors: Errors | None,
         track: Track,
-        stationary: Start,
+        initial: Initial,
         levels: Float[Array, " levels"],
     ) -> Posterior:
         # Nothing ties the state down after the last observation, so it strays twice as far.
         gap = jnp.maximum(
             track.gaps.max(), 4 * jnp.where(track.observed, 0, track.gaps)[:, -1].max()
         )
-        chain = _Chain.of(self, model, errors, track, stationary, gap)
+        chain = _Chain.of(self, model, errors, track, initial, gap)
 
         def total(nudge: Array) -> tuple[Array, Array]:
             terms, predicted = chain.run(track, nudge)
@@ -103,7 +104,7 @@ class _Chain(NamedTuple):
     walls: Walls
     chart: Chart
     reach: Float[Array, " 2"] | None
-    initial: Float[Array, " nodes"]
+    opening: Float[Array, " nodes"]
     masses: Float[Array, " nodes"]
     to_density: Matrix
     powers: Float[Array, "halvings nodes nodes"]
@@ -116,13 +117,13 @@ class _Chain(NamedTuple):
         model: Diffusion,
         errors: Errors | None,
         track: Track,
-        stationary: Start,
+        initial: Initial,
         gap: Float[Array, ""],
     ) -> "_Chain":
         rule = legendre_rule(layout.nodes)
         still_model, still_errors, still_track, gap = frozen((model, errors, track, gap))
         walls = state_range(
-            still_model, still_errors, still_track, stationary, range_depth(layout.nodes), gap
+            still_model, still_errors, still_track, initial, range_depth(layout.nodes), gap
         )
         chart = Chart.of(still_model, walls.ends)
         x = chart.to_state(rule.nodes)
@@ -132,14 +133,14 @@ class _Chain(NamedTuple):
             gram = _gram(walls, chart, layout.nodes)
             masses, to_density = gram.sum(0), inverse(gram)
 
-        initial = jnp.exp(log_initial(model, x, stationary))
-        initial *= chart.slope(rule.nodes) / walls.weight(x)
+        opening = jnp.exp(initial.log_density(model, x))
+        opening *= chart.slope(rule.nodes) / walls.weight(x)
         reach = None if errors is None else errors.reach(_NOISE_DEPTH)
         longest = jnp.max(track.steps)
         halvings = _REGULAR_HALVINGS if track.is_regular else _IRREGULAR_HALVINGS
         powers = _powers(longest * _generator(model, walls, chart, to_density), halvings)
         return cls(
-            layout, errors, walls, chart, reach, initial, masses, to_density, powers,
+            layout, errors, walls, chart, reach, opening, masses, to_density, powers,
             longest,
         )  # fmt: skip
 
@@ -160,7 +161,7 @@ class _Chain(NamedTuple):
 
         inside = np.tile(rows >= 0, paths)
         # The initial law holds until the first observation.
-        moving = inside & cut(track.observed | (track.previous >= 0))
+        moving = inside & cut(track.observed | track.later)
         steps = None if track.is_regular else jnp.roll(track.steps, -1, axis=1)
         filled = jnp.where(track.observed, track.y, self.walls.ends.mean())
         y, y_sd, steps, nudge = jax.tree.map(cut, (filled, track.y_sd, steps, nudge))
@@ -179,7 +180,7 @@ class _Chain(NamedTuple):
             term = jnp.log(jnp.where(moving, total[:, 0], 1.0))
             return jnp.where(moving[:, None], moved, density), (term, density)
 
-        start = jnp.tile(self.initial, (inside.shape[1], 1))
+        start = jnp.tile(self.opening, (inside.shape[1], 1))
         inputs = (y, y_sd, inside & cut(track.observed), moving, steps, nudge)
 
         def join(pieces: Array) -> Array:

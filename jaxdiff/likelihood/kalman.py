@@ -11,8 +11,10 @@ from jaxtyping import Array, Bool, Float
 
 from ..models import Diffusion
 from ..models.laws import NormalLaw
+from ..numerics.recurrence import discounted_sums
+from .initial import Initial
 from .posterior import Posterior, Summary
-from .track import Errors, Start, Track
+from .track import Errors, Track
 
 Rows = Float[Array, " time"]
 
@@ -95,32 +97,45 @@ def retrodictions(steps: Step, evidence: Normal) -> Normal:
 
 @dataclasses.dataclass(frozen=True)
 class Kalman:
-    """The exact filter for a linear model with Gaussian noise."""
+    """The exact filter for a linear model with Gaussian noise.
 
+    Attributes:
+        steady: Whether every row has the same step and noise level, and none is missing. The
+            recursion then has a closed form, which is many times faster.
+    """
+
+    steady: bool
     finer = None
 
     def __str__(self) -> str:
         return "Kalman"
 
     def log_terms(
-        self, model: Diffusion, errors: Errors, track: Track, stationary: Start
+        self, model: Diffusion, errors: Errors, track: Track, initial: Initial
     ) -> Float[Array, "paths time"]:
         def path(track: Track) -> Rows:
-            steps, evidence, initial = _system(model, errors, track, stationary)
-            error, precision, counts = _innovations(predictions(steps, evidence, initial), evidence)
+            steps, evidence, opening = _system(model, errors, track, initial)
+            if self.steady:
+                error, precision = _steady_innovations(
+                    steps, errors.sd(None) ** 2, track.y, opening
+                )
+                counts = track.observed & (track.later | (opening.precision > 0))
+            else:
+                predicted = predictions(steps, evidence, opening)
+                error, precision, counts = _innovations(predicted, evidence)
             return jnp.where(counts, jnp.log(precision / (2 * np.pi)) - precision * error**2, 0) / 2
 
         return track.map_paths(path)
 
     def posterior(
-        self, model: Diffusion, errors: Errors, track: Track, stationary: Start, levels: Array
+        self, model: Diffusion, errors: Errors, track: Track, initial: Initial, levels: Array
     ) -> Posterior:
         def summary(law: Normal) -> Summary:
             return Summary(law.mean, law.sd, law.mean[:, None] + law.sd[:, None] * ndtri(levels))
 
         def path(track: Track) -> Posterior:
-            steps, evidence, initial = _system(model, errors, track, stationary)
-            predicted = predictions(steps, evidence, initial)
+            steps, evidence, opening = _system(model, errors, track, initial)
+            predicted = predictions(steps, evidence, opening)
             filtered = predicted.times(evidence)
             smoothed = filtered.times(retrodictions(steps, evidence))
             error, precision, _ = _innovations(predicted, evidence)
@@ -130,12 +145,41 @@ class Kalman:
 
 
 def _system(
-    model: Diffusion, errors: Errors, track: Track, stationary: Start
+    model: Diffusion, errors: Errors, track: Track, initial: Initial
 ) -> tuple[Step, Normal, Normal]:
     """The steps, evidence and initial law of one path."""
-    initial = Normal(*(jnp.where(stationary, value, 0.0) for value in linear_equilibrium(model)))
     evidence = Normal(track.y, jnp.where(track.observed, errors.sd(track.y_sd) ** -2, 0.0))
-    return linear_step(model, track.steps), evidence, initial
+    return linear_step(model, track.steps), evidence, _opening(model, initial)
+
+
+def _opening(model: Diffusion, initial: Initial) -> Normal:
+    return Normal(*(jnp.where(initial.stationary, a, 0.0) for a in linear_equilibrium(model)))
+
+
+def _steady_innovations(step: Step, noise: Array, y: Rows, opening: Normal) -> tuple[Rows, Rows]:
+    """Each row's prediction error and its precision.
+
+    Run the filter with its limiting gain, from the first observation. Its errors are white noise
+    plus its first error times a fading power, and regressing on that power makes them exact.
+    """
+    half = (step.variance - noise * (1 - step.slope**2)) / 2
+    root = jnp.sqrt(half**2 + step.variance * noise)
+    limit = jnp.where(half > 0, half + root, step.variance * noise / (root + jnp.abs(half)))
+    variance = limit + noise
+    log_fade = jnp.log(step.slope) - jnp.log1p(limit / noise)
+    rows = np.arange(len(y))
+    surprises = jnp.where(rows > 0, y - step.slope * jnp.roll(y, 1) - step.offset, 0.0)
+    errors = discounted_sums(log_fade, surprises)
+
+    powers = jnp.exp(log_fade * rows)
+    excess = (1 - opening.precision * limit) / variance
+    information = opening.precision + excess * discounted_sums(
+        0.0, jnp.append(0.0, powers[:-1] ** 2)
+    )
+    information = jnp.where(information > 0, information, 1.0)
+    earlier = discounted_sums(0.0, jnp.append(0.0, (powers * errors)[:-1]))
+    first_error = (opening.precision * (opening.mean - y[0]) + excess * earlier) / information
+    return errors - powers * first_error, 1 / (variance * (1 + excess * powers**2 / information))
 
 
 def _innovations(predicted: Normal, evidence: Normal) -> tuple[Rows, Rows, Bool[Array, " time"]]:

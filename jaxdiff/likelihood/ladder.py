@@ -15,10 +15,11 @@ from ..transitions import Exact, Transition
 from .direct import Direct
 from .following import Following
 from .grid import Grid
+from .initial import Initial, signal_share
 from .kalman import Kalman, is_linear
 from .kernel import has_closed_form
 from .span import Chart, state_range
-from .track import Errors, Start, Track
+from .track import Errors, Track
 from .window import boundary_powers
 
 Layout = Kalman | Direct | Grid | Following
@@ -27,15 +28,17 @@ _OVERLAPS = {32: 16, 48: 32, 64: 64, 96: 128, 144: 256, 216: 512}
 _SHORT_STEP = 0.12  # in the model's fastest relaxation time
 
 
-def ladder(model: Diffusion, noise: Noise | None, transition: Transition) -> tuple[Layout, ...]:
-    """Every layout that could serve, the cheapest first."""
+def ladder(
+    model: Diffusion, noise: Noise | None, transition: Transition, steady: bool
+) -> tuple[Layout, ...]:
+    """Every layout that could serve, the cheapest first. For `steady`, see `Kalman`."""
     exact, closed = isinstance(transition, Exact), has_closed_form(model)
     if noise is None and (closed or not exact):
         return (Direct(transition, expanded=False),)
     if not exact:
         return tuple(Following(transition, nodes, 1) for nodes in (24, 40, 64, 96))
     if type(noise) is Gaussian and is_linear(model):
-        return (Kalman(),)
+        return (Kalman(steady),)
 
     def grids(integrated: bool, *sizes: int) -> list[Layout]:
         if not integrated and (noise is None or not Errors(noise).is_smooth):
@@ -77,6 +80,53 @@ def general_rung(layouts: tuple[Layout, ...]) -> int:
     return int(np.argmax(matches))
 
 
+class Survey(NamedTuple):
+    """Where the state of a series lies, and how it was sampled.
+
+    Attributes:
+        x: Typical states.
+        share: The share of the series near each.
+        lengths: The spacing of a grid's nodes there, times their number.
+        width: The range of the state.
+        gap: The mean time between observations.
+        shortest: The least such time.
+        singular: Whether densities are singular at an end of the range.
+        jumps: Whether some step is too unlikely for a grid, whose error is absolute.
+    """
+
+    x: Float[Array, " bins"]
+    share: Float[Array, " bins"]
+    lengths: Float[Array, " bins"]
+    width: Float[Array, ""]
+    gap: Float[Array, ""]
+    shortest: Float[Array, ""]
+    singular: Bool[Array, ""]
+    jumps: Bool[Array, ""]
+
+    @classmethod
+    def of(
+        cls, model: Diffusion, errors: Errors | None, track: Track, initial: Initial, sketch: Sketch
+    ) -> Self:
+        gaps = jnp.where(track.moved, track.gaps, 0.0)
+        walls = state_range(model, errors, track, initial, 12.0, gaps.max())
+        chart, counts = Chart.of(model, walls.ends), sketch.bins.count
+        levels = sketch.centre + signal_share(sketch) * (sketch.bins.level - sketch.centre)
+        s = jnp.clip(chart.from_state(levels), -0.95, 0.95)
+        singular = jnp.array(False)
+        if walls.touched is not None:
+            singular = (walls.touched & (boundary_powers(model, walls.ends) < 1.5)).any()
+        return cls(
+            chart.to_state(s),
+            counts / counts.sum(),
+            np.pi * jnp.sqrt(1 - s**2) * chart.slope(s) * (counts > 0),
+            walls.ends[1] - walls.ends[0],
+            gaps.sum() / track.moved.sum(),
+            jnp.where(track.moved, gaps, jnp.inf).min(),
+            singular,
+            _has_jumps(model, errors, track, walls.ends),
+        )
+
+
 class Demands(NamedTuple):
     """What a series asks of a layout, at given parameters.
 
@@ -85,8 +135,7 @@ class Demands(NamedTuple):
         integrated_nodes: That of a grid that integrates it.
         window_nodes: The number of nodes in each row, if they follow the data.
         memory: The number of rows that the filter takes to forget.
-        step: A long step, in units of the model's fastest relaxation time.
-        jumps: Whether some step is too unlikely for a grid, whose error is absolute.
+        step: The mean step, in units of the model's relaxation time.
     """
 
     nodes: Float[Array, ""]
@@ -94,62 +143,41 @@ class Demands(NamedTuple):
     window_nodes: Float[Array, ""]
     memory: Float[Array, ""]
     step: Float[Array, ""]
-    jumps: Bool[Array, ""]
 
     @classmethod
-    def of(
-        cls,
-        model: Diffusion,
-        errors: Errors | None,
-        track: Track,
-        stationary: Start,
-        sketch: Sketch,
-    ) -> Self:
-        moved = track.observed & (track.previous >= 0)
-        gaps = jnp.where(moved, track.gaps, 0.0)
-        gap, shortest = gaps.sum() / moved.sum(), jnp.where(moved, gaps, jnp.inf).min()
-        walls = state_range(model, errors, track, stationary, 12.0, gaps.max())
-        chart = Chart.of(model, walls.ends)
-        signal = jnp.sqrt(jnp.maximum(1 - (sketch.noise_sd / sketch.spread) ** 2, 0.02))
-        levels = sketch.centre + signal * (sketch.bins.level - sketch.centre)
-        s = jnp.clip(chart.from_state(levels), -0.95, 0.95)
-        x, share = chart.to_state(s), sketch.bins.count / sketch.bins.count.sum()
+    def of(cls, model: Diffusion, errors: Errors | None, track: Track, survey: Survey) -> Self:
+        x, share, lengths, width, gap, shortest, singular, jumps = survey
         volatility = model.volatility_at(x)
         rates = jnp.abs(jax.jvp(model.unit_drift, (x,), (volatility,))[1])
         pace = jnp.sqrt(share @ rates**2)
+        noise = least_noise = jnp.zeros(()) if errors is None else errors.sd(None) ** 2
+        if track.y_sd is not None:
+            noise = jnp.mean(track.y_sd, where=track.observed) ** 2
+            least_noise = jnp.min(track.y_sd, where=track.observed, initial=jnp.inf) ** 2
 
-        sds = jnp.zeros(()) if errors is None else errors.sd(track.y_sd)
-        sds = jnp.broadcast_to(sds, moved.shape)
-        noise = (jnp.where(moved, sds, 0.0).sum() / moved.sum()) ** 2
-        least_noise = jnp.where(moved, sds, jnp.inf).min() ** 2
         # Variances of the state: after one step, predicted, and given all the other rows.
         step = volatility**2 * gap * exprel(-2 * jnp.minimum(rates * gap, 1.0))
         predicted = (step + jnp.sqrt(step * (step + 4 * noise))) / 2
         predicted = jnp.minimum(predicted, step + volatility**2 / (2 * pace))
         cavity = jnp.minimum(predicted / 2, least_noise + volatility**2 * shortest)
-        lengths = np.pi * jnp.sqrt(1 - s**2) * chart.slope(s) * (share > 0)
         nodes = 0.68 * (lengths * jnp.sqrt(1 / cavity + 1 / least_noise)).max()
-        smoothing = least_noise * (errors is not None and errors.is_smooth)
-        integrated_nodes = 1.25 * (lengths / jnp.sqrt(cavity + smoothing)).max()
-        window_nodes = jnp.zeros(())
-        if errors is not None and not errors.is_smooth:
-            window_nodes = jnp.minimum(30 * (noise / (share @ step)) ** 0.25, 64)
-        if walls.touched is not None:
-            singular = walls.touched & (boundary_powers(model, walls.ends) < 1.5)
-            nodes = jnp.where(singular.any(), jnp.inf, nodes)
-
-        mixing = jnp.maximum(sketch.rate, 12 * (share @ volatility / jnp.ptp(walls.ends)) ** 2)
+        smooth = errors is not None and errors.is_smooth
+        integrated_nodes = 1.25 * (lengths / jnp.sqrt(cavity + smooth * least_noise)).max()
+        mixing = 12 * (share @ volatility / width) ** 2
         forgetting = share @ jnp.log1p(predicted / (noise + 1e-9 * step)) + mixing * gap
-        memory = 8 / forgetting * gap / jnp.mean(track.steps)
-        jumps = _has_jumps(model, errors, track, sds, walls.ends)
-        # A linear model's density is exact at any step.
-        pace *= not is_linear(model)
-        return cls(nodes, integrated_nodes, window_nodes, memory, pace * gap, jumps)
+        return cls(
+            nodes=jnp.where(singular | jumps, jnp.inf, nodes),
+            integrated_nodes=jnp.where(jumps, jnp.inf, integrated_nodes),
+            window_nodes=jnp.minimum(30 * (noise / (share @ step)) ** 0.25, 64) * (not smooth),
+            memory=8 / forgetting * gap / jnp.mean(track.steps),
+            # A linear model's density is exact at any step.
+            step=pace * gap * (not is_linear(model)),
+        )
 
     def met_by(self, layout: Layout) -> Bool[Array, ""]:
         if isinstance(layout, Grid):
             nodes = self.integrated_nodes if layout.integrated else self.nodes
-            return (nodes <= layout.nodes) & (self.memory <= layout.overlap) & ~self.jumps
+            return (nodes <= layout.nodes) & (self.memory <= layout.overlap)
         if isinstance(layout, Following) and not layout.closed:
             return (self.step <= _SHORT_STEP * layout.substeps) & (
                 self.window_nodes <= layout.nodes
@@ -158,16 +186,15 @@ class Demands(NamedTuple):
 
 
 def _has_jumps(
-    model: Diffusion, errors: Errors | None, track: Track, sds: Array, ends: Array
+    model: Diffusion, errors: Errors | None, track: Track, ends: Array
 ) -> Bool[Array, ""]:
+    sd = 0.0 if errors is None else jnp.max(errors.sd(track.y_sd) * track.observed)
     inset = 0.01 * (ends[1] - ends[0])
     pair = jnp.clip(jnp.stack([track.y, track.previous_y]), ends[0] + inset, ends[1] - inset)
     change = track.y - track.previous_y
-    variance = model.volatility_at(pair).max(axis=0) ** 2 * track.gaps + 2 * sds.max() ** 2
+    variance = model.volatility_at(pair).max(axis=0) ** 2 * track.gaps + 2 * sd**2
     flow = jnp.abs(model.drift_at(pair[1])) * track.gaps
-    jumps = (
-        track.observed & (track.previous >= 0) & (jnp.abs(change) > flow + 7 * jnp.sqrt(variance))
-    )
+    jumps = track.moved & (jnp.abs(change) > flow + 7 * jnp.sqrt(variance))
     if errors is not None:  # heavy-tailed noise explains a jump by itself
         peak = errors.log_density(jnp.zeros_like(change), track.y_sd)
         jumps &= errors.log_density(jnp.abs(change), track.y_sd) < peak - 22

@@ -17,11 +17,11 @@ from ..parameters import ParameterSpace
 from ..series import Series
 from ..transitions import Exact, Transition
 from .criterion import NegativeLoglik
+from .initial import Initial
 from .kalman import Kalman
-from .ladder import Layout, general_rung, ladder
+from .ladder import Layout, Survey, general_rung, ladder
 from .search import search
-from .start import starts_stationary
-from .track import Errors, Start, Track
+from .track import Errors, Track
 
 _EXACT = Exact()
 
@@ -81,7 +81,7 @@ class Likelihood(Method):
     @property
     def chooses(self) -> bool:
         """Whether layouts that look unsuitable are passed over."""
-        return self.can_retry and isinstance(self.transition, Exact)
+        return self.can_retry and len(self.layouts) > 1 and isinstance(self.transition, Exact)
 
     @property
     def choices(self) -> dict[str, str]:
@@ -98,7 +98,8 @@ class Likelihood(Method):
         return (1 + len(space.names)) * (rows * 96 + (not isinstance(layout, Kalman)) * 2**21)
 
     def adapted(self, space: ParameterSpace, series: Series) -> tuple[Method, Series]:
-        layouts, traced = ladder(*space.template, self.transition), is_traced(space, series)
+        traced = is_traced(space, series)
+        layouts = ladder(*space.template, self.transition, not traced and _is_steady(series))
         rung = general_rung(layouts) if traced else 0
         if self.found is not None and not is_traced(self.found) and self.layouts == layouts:
             rung = int(np.max(self.found.rung))
@@ -108,7 +109,7 @@ class Likelihood(Method):
         return dataclasses.replace(self, found=None, **settings), series
 
     def routed(self, problem: Problem) -> Self:
-        if len(self.layouts) == 1 or not self.chooses:
+        if not self.chooses:
             return self
         return dataclasses.replace(self, rung=int(_first_suitable(self, problem)))
 
@@ -121,17 +122,15 @@ class Likelihood(Method):
 
     def criterion(self, problem: Problem, z: Vector) -> NegativeLoglik:
         space, track = problem.space, Track.of(problem.series)
-        model, noise = frozen(space.unpack(z))
-        stationary: Start = False
+        (model, noise), rows, sketch = frozen((space.unpack(z), track, problem.sketch))
+        errors = None if noise is None else Errors(noise)
+        initial = Initial.about(model, sketch, self.initial == "stationary")
         if self.found is not None:
-            stationary = self.found.stationary
-        elif self.initial == "stationary":
-            stationary = jnp.array(True)
-        elif self.initial is None and noise is not None:
-            stationary = starts_stationary(model, Errors(noise), frozen(track), problem.sketch.rate)
-        return NegativeLoglik(
-            self, space, track, frozen(problem.sketch), stationary, track.observed.sum()
-        )
+            initial = initial._replace(stationary=self.found.stationary)
+        elif self.initial is None and errors is not None:
+            initial = initial.decided(model, errors, rows, sketch.rate)
+        survey = Survey.of(model, errors, rows, initial, sketch) if self.chooses else None
+        return NegativeLoglik(self, space, track, sketch, initial, survey, track.observed.sum())
 
     def solve(
         self, problem: Problem, optimizer: optax.GradientTransformation | None
@@ -146,6 +145,12 @@ class Likelihood(Method):
 @compiled
 def _first_suitable(method: Likelihood, problem: Problem) -> Int[Array, ""]:
     return method.criterion(problem, problem.start).next_rung(problem.start, method.rung)
+
+
+def _is_steady(series: Series) -> bool:
+    missing = np.isnan(series.y)
+    resumes = (missing[..., :-1] & ~missing[..., 1:]).any()
+    return series.steps is None and series.y_sd is None and not resumes
 
 
 def _refuse_contradictions(series: Series) -> None:

@@ -8,9 +8,10 @@ from jaxtyping import Array, Bool
 
 from ..numerics.driver import Minimum, Vector, minimise
 from ..numerics.linear import solve_positive
-from ..numerics.secant import SECANT_NEWTON
+from ..numerics.secant import secant_newton
 from ..numerics.tracing import frozen
 from .criterion import NegativeLoglik
+from .initial import signal_share
 
 
 def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
@@ -19,7 +20,7 @@ def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
     Short or weakly correlated series often have one maximum with quick dynamics and little
     noise, and another with slow dynamics and much noise.
     """
-    loss, optimizer = criterion.sharpened(), optimizer or SECANT_NEWTON
+    loss, optimizer = criterion.sharpened(), optimizer or secant_newton(tuple(criterion.is_sd))
     if not criterion.is_sd.any():
         return minimise(loss, start, optimizer)
 
@@ -40,7 +41,7 @@ def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
 def _ceiling(criterion: NegativeLoglik) -> Array:
     """The noise variance that would explain the whole of the increments."""
     track = criterion.track
-    moved = track.observed & (track.previous >= 0)
+    moved = track.moved
     return jnp.where(moved, (track.y - track.previous_y) ** 2, 0.0).sum() / (2 * moved.sum())
 
 
@@ -48,9 +49,8 @@ def _in_doubt(criterion: NegativeLoglik, best: Minimum) -> Bool[Array, ""]:
     """Whether few relaxation times, or few rows within one, tell the noise from the dynamics."""
     sketch, count = criterion.sketch, criterion.count
     decay = jnp.exp(-sketch.rate * jnp.mean(criterion.track.steps))
-    signal = jnp.maximum(1 - (sketch.noise_sd / sketch.spread) ** 2, 0.0)
     # The autocorrelation at lag two, against its standard error.
-    weak = signal * decay**2 * jnp.sqrt(count) < 6
+    weak = (signal_share(sketch) * decay) ** 2 * jnp.sqrt(count) < 6
     return weak | (count < 300) | (criterion.noise_share(best.z) < 1e-3) | ~best.converged
 
 

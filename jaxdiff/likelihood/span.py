@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..models import Diffusion
-from .track import Errors, Start, Track, column
+from .initial import Initial
+from .track import Errors, Track, column
 from .window import Pair, Walls
 
 _MESH = 96
@@ -84,7 +85,7 @@ def state_range(
     model: Diffusion,
     errors: Errors | None,
     track: Track,
-    stationary: Start,
+    initial: Initial,
     depth: float,
     gap: Float[Array, ""],
 ) -> Walls:
@@ -106,7 +107,7 @@ def state_range(
         volatility = model.volatility_at(x)
         rises = jnp.stack([dx / volatility, 2 * model.drift_at(x) * dx / volatility**2])
         lamperti, exponent = jnp.cumsum(rises, axis=1) - rises / 2
-        speed = jnp.where(stationary, exponent - 2 * jnp.log(volatility), 0.0)
+        speed = jnp.where(initial.stationary, exponent - 2 * jnp.log(volatility), 0.0)
         # Measured to each cell's nearest edge, so that narrow noise cannot slip between nodes.
         error = extremes - jnp.clip(extremes, edges[:-1], edges[1:])
         if errors is None:

@@ -9,28 +9,65 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..models import Diffusion
 from ..noise import Gaussian, LogChiSquare, Noise
 from ..numerics.tracing import frozen
 from ..series import Series
 
-# Whether the first state has the stationary law. A plain False spares compiling that law.
-Start = Bool[Array, ""] | bool
-
 
 class Track(NamedTuple):
-    """Rows of observations. `steps` is the time since the row before, a scalar if regular."""
+    """Rows of observations.
+
+    Attributes:
+        steps: The time since the row before; a scalar if that is regular.
+        later: Whether an observation precedes the row.
+        previous_y: The last such observation; the first of the path in rows that have none.
+        gaps: The time since it; zero if there is none.
+    """
 
     y: Float[Array, "*paths time"]
     observed: Bool[Array, "*paths time"]
     steps: Float[Array, "..."]
     y_sd: Float[Array, "*paths time"] | None
+    later: Bool[Array, "*paths time"]
+    previous_y: Float[Array, "*paths time"]
+    gaps: Float[Array, "*paths time"]
 
     @classmethod
     def of(cls, series: Series) -> Self:
         steps = series.dt if series.steps is None else series.steps
         y_sd = None if series.y_sd is None else jnp.where(series.mask, series.y_sd, 1.0)
-        return cls(series.values, series.mask, steps, y_sd)
+        return cls._linked(series.values, series.mask, steps, y_sd)
+
+    @classmethod
+    def _linked(cls, y: Array, observed: Array, steps: Array, y_sd: Array | None) -> Self:
+        rows = np.arange(y.shape[1], dtype=np.int32)
+        latest = jax.lax.cummax(jnp.where(observed, rows, -1), axis=1)
+        previous = jnp.pad(latest[:, :-1], ((0, 0), (1, 0)), constant_values=-1)
+        source = jnp.maximum(previous, jnp.argmax(observed, axis=1, keepdims=True))
+        if jnp.ndim(steps) == 0:
+            gaps = steps * (rows - previous)
+        else:
+            clock = jnp.cumsum(steps, axis=1)
+            gaps = jnp.where(
+                previous == rows - 1, steps, clock - jnp.take_along_axis(clock, source, 1)
+            )
+        later, previous_y = previous >= 0, jnp.take_along_axis(y, source, axis=1)
+        return cls(y, observed, steps, y_sd, later, previous_y, jnp.where(later, gaps, 0.0))
+
+    def subdivided(self, parts: int) -> Self:
+        """The track with each step cut into parts, by rows that were not observed."""
+        if parts == 1:
+            return self.with_steps
+        y, observed, steps, y_sd = jax.tree.map(
+            lambda rows: jnp.repeat(rows, parts, axis=1), self.with_steps[:4]
+        )
+        last = np.arange(y.shape[1]) % parts == parts - 1
+        return self._linked(y, observed & last, steps / parts, y_sd)
+
+    @property
+    def moved(self) -> Bool[Array, "*paths time"]:
+        """Whether a row holds an observation other than the first of its path."""
+        return self.observed & self.later
 
     @property
     def is_regular(self) -> bool:
@@ -43,32 +80,8 @@ class Track(NamedTuple):
 
     def map_paths(self, function: Callable[["Track"], Any]) -> Any:
         """Apply a function of one path to each."""
-        axes: Any = Track(0, 0, None if self.is_regular else 0, 0)
+        axes: Any = Track(0, 0, None if self.is_regular else 0, 0, 0, 0, 0)
         return jax.vmap(function, in_axes=(axes,))(self)
-
-    @property
-    def previous(self) -> Array:
-        """The row of the last observation before each row, or -1."""
-        rows = jnp.where(self.observed, jnp.arange(self.y.shape[-1], dtype=jnp.int32), -1)
-        latest = jax.lax.cummax(rows, axis=rows.ndim - 1)
-        return jnp.roll(latest, 1, axis=-1).at[..., 0].set(-1)
-
-    @property
-    def previous_y(self) -> Float[Array, "*paths time"]:
-        """The last observation before each row; the first one in rows that have none."""
-        first = jnp.argmax(self.observed, axis=-1, keepdims=True)
-        return jnp.take_along_axis(self.y, jnp.maximum(self.previous, first), axis=-1)
-
-    @property
-    def gaps(self) -> Float[Array, "*paths time"]:
-        """The time since the last observation before each row; zero if there is none."""
-        previous = self.previous
-        if self.is_regular:
-            gaps = self.steps * (jnp.arange(self.y.shape[-1]) - previous)
-        else:
-            clock = jnp.cumsum(self.steps, axis=-1)
-            gaps = clock - jnp.take_along_axis(clock, previous, axis=-1)
-        return jnp.where(previous >= 0, gaps, 0.0)
 
 
 class Errors(eqx.Module):
@@ -115,10 +128,3 @@ class Errors(eqx.Module):
 def column(values: Array | None) -> Array | None:
     """Per-row values, shaped to broadcast against each row's nodes."""
     return None if values is None else values[..., None]
-
-
-def log_initial(model: Diffusion, x: Array, stationary: Start) -> Float[Array, "..."]:
-    """The log-density of the first state: the stationary law's, or else flat."""
-    if stationary is False:
-        return jnp.zeros_like(x)
-    return jnp.where(stationary, model.stationary().log_density(x), 0.0)

@@ -40,7 +40,7 @@ def choose_axis(sample: Float[Array, " n"], low: Array, high: Array) -> Axis:
     """The axis on which a sorted sample looks most Gaussian: a Johnson SU fit, on a grid."""
     sample = sample[4::8]
     centres = jnp.append(sample[:: len(sample) // 8], sample[-1])
-    widths = (high - low) * 0.5 ** jnp.arange(14)
+    widths = (high - low) * 0.5 ** jnp.arange(28)
     centres, widths = (grid.ravel() for grid in jnp.meshgrid(centres, widths))
 
     def misfit(centre: Array, width: Array) -> Array:

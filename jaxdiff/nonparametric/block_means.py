@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..numerics.linear import solve_positive
 from ..numerics.splines import bspline_basis, refinement
-from .blocks import Blocks, Observations, average, sum_over_chunks, typical_gap
+from .blocks import Blocks, Observations, average
+from .chunks import WIDTH, over_chunks
 from .curve import Curve, Estimate, Spaces
 
 _CHUNK = 1024
@@ -39,8 +41,8 @@ class BlockMeans(eqx.Module):
     size: int | None = eqx.field(static=True, default=None)
     degree: int = eqx.field(static=True, default=1, kw_only=True)
     theorem: int = eqx.field(static=True, default=2, kw_only=True)
-    kappa: float = eqx.field(static=True, default=13.0, kw_only=True)
-    tail_ratio: float = eqx.field(static=True, default=2.0, kw_only=True)
+    kappa: Float[np.ndarray, ""] = eqx.field(default=13.0, converter=np.asarray, kw_only=True)
+    tail_ratio: Float[np.ndarray, ""] = eqx.field(default=2.0, converter=np.asarray, kw_only=True)
     max_level: int = eqx.field(static=True, default=5, kw_only=True)
     corrected: bool = eqx.field(static=True, default=True, kw_only=True)
 
@@ -57,8 +59,8 @@ class BlockMeans(eqx.Module):
     def estimate(
         self, data: Observations, noise_variance: Array | None, interval: Array | None
     ) -> Estimate:
-        size = typical_gap(data.gap, data.total) ** (-1 / 2 if self.theorem == 2 else -2 / 3)
-        size = jnp.clip(jnp.round(self.size or size), 1, len(data.value)).astype(jnp.int32)
+        size = data.typical_gap() ** (-1 / 2 if self.theorem == 2 else -2 / 3)
+        size = jnp.clip(jnp.round(self.size or size), 1, len(data.rows)).astype(jnp.int32)
         if noise_variance is None:
             noise_variance = self._noise_variance(data)
         blocks = average(data, size)
@@ -66,10 +68,10 @@ class BlockMeans(eqx.Module):
         if interval is None:
             interval = sample[jnp.array([len(sample) // 40, -1 - len(sample) // 40])]
         basis = _Basis(interval, 2**self.max_level, self.degree)
-        step = typical_gap(blocks.gap, blocks.total)
-        regression = _Regression(blocks, basis, step, noise_variance, self.corrected)
+        step = blocks.typical_gap()
+        regression = _Regression(blocks, basis, size, step, noise_variance, self.corrected)
 
-        sums = sum_over_chunks(regression.sums, blocks.total, _CHUNK)
+        sums = over_chunks(regression.sums, blocks.total, _CHUNK)
         inverses = _projections(sums.gram, self.max_level, self.degree)
         coefficients = jnp.einsum("mij,jr->rmi", inverses, sums.moments)
         explained = jnp.einsum("rmi,ir->rm", coefficients, sums.moments)
@@ -88,7 +90,7 @@ class BlockMeans(eqx.Module):
         chosen = jnp.argmin(contrast + penalty, axis=1)
 
         best, bread = coefficients[jnp.arange(2), chosen], inverses[chosen]
-        meat = sum_over_chunks(lambda at: regression.meat(at, best), blocks.total, _CHUNK)
+        meat = over_chunks(lambda at: regression.meat(at, best), blocks.total, _CHUNK)
         covariance = bread @ meat @ bread
         return Estimate(
             drift=Curve(basis, best[0], covariance[0]),
@@ -99,17 +101,22 @@ class BlockMeans(eqx.Module):
             size=size,
             sample=sample,
             steps=sums.inside,
+            spikes=jnp.zeros((), int),
             converged=jnp.isfinite(best).all(),
             spaces=Spaces(basis, coefficients[1], dimension, contrast[1], penalty[1], chosen[1]),
         )
 
     def _noise_variance(self, data: Observations) -> Float[Array, ""]:
-        linked = jnp.isfinite(data.gap)
-        change = data.value - jnp.roll(data.value, 1)
-        if not self.corrected:
-            return jnp.mean(change**2, where=linked) / 2
-        products = change * jnp.roll(change, 1)
-        return jnp.maximum(-jnp.mean(products, where=linked & jnp.roll(linked, 1)), 0.0)
+        lag = int(self.corrected)
+
+        def products(index: Array) -> tuple[Array, Array]:
+            linked = jnp.isfinite(data.gap(index) + data.gap(index - lag))
+            late, early = (data.value(at) - data.value(at - 1) for at in (index, index - lag))
+            return jnp.sum(late * early, where=linked), linked.sum()
+
+        mean = jnp.divide(*over_chunks(products, data.total, WIDTH))
+        # Only the noise makes neighbouring changes correlated.
+        return jnp.maximum(-mean, 0.0) if self.corrected else mean / 2
 
 
 class _Basis(eqx.Module):
@@ -141,25 +148,30 @@ class _Sums(NamedTuple):
 class _Regression(NamedTuple):
     blocks: Blocks
     basis: _Basis
+    size: Array
     step: Array
     noise_variance: Array
     corrected: bool
 
     def rows(self, index: Array) -> tuple[Array, Array, Array, Array]:
+        # The loop stops XLA from working each row out again for every spline.
+        return jax.lax.map(self._row, index, batch_size=_CHUNK // 2)
+
+    def _row(self, index: Array) -> tuple[Array, Array, Array, Array]:
         """The lagged block, the two responses, the weight, and whether to regress on the row."""
         lagged, start, end = (self.blocks.take(index - lag) for lag in (2, 1, 0))
         usable = jnp.maximum(start.gap, end.gap) <= _LONGEST_STEP * self.step
         gap = jnp.where(usable, end.gap, self.step)
         change = end.value - start.value
-        noise = self.noise_variance * (1 / start.count + 1 / end.count)
+        noise = self.noise_variance * (1 / start.members + 1 / end.members)
         # For whole blocks at a regular step, this is gap (2/3 + 1 / (3 size²)).
         exposure = gap - start.blur - end.blur if self.corrected else gap * 2 / 3
         responses = jnp.stack([change / gap, (change**2 - noise) / exposure], axis=-1)
         # Short steps and short blocks are noisier. Whole blocks at a regular step weigh one.
-        fullness = jnp.minimum(start.count, end.count) / self.blocks.count[0]
+        fullness = jnp.minimum(start.members, end.members) / self.size
         weight = jnp.where(usable, jnp.minimum(gap / self.step * fullness, 1.0) ** 2, 0.0)
         inside = usable & (jnp.abs(self.basis.position(lagged.value) - 0.5) <= 0.5)
-        return lagged.value, jnp.where(usable[:, None], responses, 0.0), weight, inside
+        return lagged.value, jnp.where(usable, responses, 0.0), weight, inside
 
     def sums(self, index: Array) -> _Sums:
         x, responses, weight, inside = self.rows(index)
@@ -178,10 +190,11 @@ class _Regression(NamedTuple):
 
     def meat(self, index: Array, coefficients: Float[Array, "2 k"]) -> Float[Array, "2 k k"]:
         """The scores' covariance. Neighbours share a block, so lag one counts too."""
-        x, responses, weight, inside = self.rows(jnp.append(index[0] - 1, index))
+        x, responses, weight, inside = self.rows(index)
         design = self.basis(x)
-        scores = ((responses.T - coefficients @ design.T) * weight * inside)[..., None] * design
-        half = scores[:, 1:].mT @ (scores[:, 1:] / 2 + scores[:, :-1])
+        residuals = (responses.T - coefficients @ design.T) * weight * inside
+        scores = residuals[..., None] * design
+        half = scores.mT @ (scores / 2 + jnp.pad(scores[:, :-1], ((0, 0), (1, 0), (0, 0))))
         return half + half.mT
 
 
@@ -190,13 +203,13 @@ def _projections(gram: Array, max_level: int, degree: int) -> Float[Array, "spac
     embeddings = [np.eye(len(gram))]
     for level in reversed(range(max_level)):
         embeddings.insert(0, embeddings[0] @ refinement(2**level, degree))
-    padded = np.stack([np.pad(e, ((0, 0), (0, len(gram) - e.shape[1]))) for e in embeddings])
+    padded = jnp.array([np.pad(e, ((0, 0), (0, len(gram) - e.shape[1]))) for e in embeddings])
     # The ridge picks the smallest minimiser where a spline has no data.
     ridge = 1e-12 * jnp.trace(gram) * jnp.eye(len(gram))
-    return padded @ jax.vmap(jnp.linalg.solve)(padded.mT @ gram @ padded + ridge, padded.mT)
+    return padded @ jax.vmap(solve_positive)(padded.mT @ gram @ padded + ridge, padded.mT)
 
 
 def _variance_bound(sums: _Sums) -> Float[Array, ""]:
     """The paper's generous σ₀²: twice the constant fit plus twice the top of the linear one."""
     constant = sums.line_moments.sum() / sums.line_gram.sum()
-    return 2 * constant + 2 * jnp.linalg.solve(sums.line_gram, sums.line_moments).max()
+    return 2 * constant + 2 * solve_positive(sums.line_gram, sums.line_moments).max()

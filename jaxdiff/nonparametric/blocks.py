@@ -1,80 +1,126 @@
 """Means of consecutive observations.
 
 How many blocks there are depends on the data, so their arrays keep the length of the series and
-only the first `total` entries count. `sum_over_chunks` then does work for those entries alone.
+only the first `total` entries count. `over_chunks` then does work for those entries alone.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ..series import Series
-
-Sums = TypeVar("Sums")
+from .chunks import enumerate_flags, over_chunks
 
 _SAMPLE = 2048
 
 
-class Observations(eqx.Module):
-    """The observed values of all paths, end to end; entries from `total` on are padding."""
-
-    value: Float[Array, " n"]
-    time: Float[Array, " n"]
-    path: Int[Array, " n"]
-    total: Int[Array, ""]
-
-    @property
-    def gap(self) -> Float[Array, " n"]:
-        """Time since the previous observation; infinite where there is none."""
-        return _gaps(self.time, self.path, self.total)
-
-
-class Blocks(eqx.Module):
-    """Block means; entries from `total` on are padding.
+class Block(NamedTuple):
+    """The mean of some observations.
 
     For a Brownian path, block means have exactly the law of single observations at the blocks'
-    mean times with noise variance τ² / count - σ² blur. Both estimators rest on this.
+    mean times with noise variance τ² / members - σ² blur. Both estimators rest on this.
 
     Attributes:
-        gap: Time since the previous block; infinite where there is none.
+        gap: The time since the block before; infinite where there is none.
         blur: Half the mean time between two observations of the block.
     """
 
-    value: Float[Array, " n"]
-    count: Float[Array, " n"]
-    gap: Float[Array, " n"]
-    blur: Float[Array, " n"]
+    value: Float[Array, "..."]
+    members: Float[Array, "..."]
+    gap: Float[Array, "..."]
+    blur: Float[Array, "..."]
+
+
+class Observations(eqx.Module):
+    """The observed rows of all paths, end to end; entries from `total` on are padding.
+
+    Values and times are looked up as needed, since copying a long series costs as much as a fit.
+    """
+
+    y: Float[Array, "paths time"]
+    dt: Float[Array, ""]
+    elapsed: Float[Array, "paths time"] | None
+    rows: Int[Array, " n"]
     total: Int[Array, ""]
 
-    def take(self, index: Int[Array, "..."]) -> "Blocks":
-        """The blocks at `index`, with an infinite gap wherever it is out of range."""
-        inside = (index >= 0) & (index < self.total)
+    def value(self, index: Int[Array, "..."]) -> Float[Array, "..."]:
+        return self.y.ravel()[self.rows[index]]
+
+    def path(self, index: Int[Array, "..."]) -> Int[Array, "..."]:
+        return self.rows[index] // self.y.shape[1]
+
+    def between(self, early: Int[Array, "..."], late: Int[Array, "..."]) -> Float[Array, "..."]:
+        """The time from one observation to another; infinite if their paths differ."""
+        start, end = self.rows[early], self.rows[late]
+        if self.elapsed is None:
+            time = (end - start) * self.dt
+        else:
+            time = self.elapsed.ravel()[end] - self.elapsed.ravel()[start]
+        return jnp.where(self.path(early) == self.path(late), time, jnp.inf)
+
+    def gap(self, index: Int[Array, "..."]) -> Float[Array, "..."]:
+        """The time since the observation before; infinite where there is none."""
+        inside = (index > 0) & (index < self.total)
+        return jnp.where(inside, self.between(index - 1, index), jnp.inf)
+
+    def typical_gap(self) -> Float[Array, ""]:
+        return _typical(self.gap(spread_evenly(self.total)))
+
+    def without(self, dropped: Callable[[Array], Array]) -> "Observations":
+        """All but those at whose index `dropped` is true."""
+        rows, total = _compact(
+            lambda index: ~dropped(index) & (index < self.total),
+            lambda index: self.rows[index],
+            len(self.rows),
+        )
+        return Observations(self.y, self.dt, self.elapsed, rows, total)
+
+
+class Blocks(eqx.Module):
+    """A division of the observations into blocks: where each starts, and its sum."""
+
+    data: Observations
+    first: Int[Array, " n+1"]
+    sums: Float[Array, " n"]
+    total: Int[Array, ""]
+
+    def take(self, index: Int[Array, "..."]) -> Block:
+        """The blocks at `index`. Out of range, the nearest one with an infinite gap."""
+        inside = (index > 0) & (index < self.total)
         index = jnp.clip(index, 0, self.total - 1)
-        gap = jnp.where(inside, self.gap[index], jnp.inf)
-        return Blocks(self.value[index], self.count[index], gap, self.blur[index], self.total)
+        before, first, end = (self.first[index + shift] for shift in (-1, 0, 1))
+        between, count = self.data.between, (end - first).astype(float)
+        # Within a block, times are taken as equally spaced, which random ones are on average.
+        gap = jnp.where(inside, (between(before, first) + between(first - 1, end - 1)) / 2, jnp.inf)
+        blur = between(first, end - 1) * (count + 1) / (6 * count)
+        return Block(self.sums[index] / count, count, gap, blur)
+
+    def typical_gap(self) -> Float[Array, ""]:
+        return _typical(self.take(spread_evenly(self.total)).gap)
 
     def sample(self) -> Float[Array, " sample"]:
         """A sorted sample of the means."""
-        return jnp.sort(self.value[spread_evenly(self.total)])
+        return jnp.sort(self.take(spread_evenly(self.total)).value)
 
-    def range(self) -> tuple[Array, Array]:
+    def range(self) -> Float[Array, " 2"]:
         """The least and the greatest mean."""
-        values = jnp.where(jnp.arange(len(self.value)) < self.total, self.value, self.value[0])
-        return values.min(), values.max()
+        signs = jnp.array([-1.0, 1.0])
+
+        def extremes(index: Array) -> Array:
+            return jnp.max(signs[:, None] * self.take(index).value, axis=1)
+
+        return signs * over_chunks(extremes, self.total, _SAMPLE, jnp.maximum, -jnp.inf)
 
 
 def observed(series: Series) -> Observations:
     """Drop the missing values and the padding."""
-    n, mask = series.y.size, series.mask.ravel()
-    rank = jnp.cumsum(mask, dtype=jnp.int32)
-    target = jnp.where(mask, rank - 1, n)
-    source = jnp.zeros(n, jnp.int32).at[target].set(jnp.arange(n, dtype=jnp.int32), mode="drop")
-    value, time = series.values.ravel()[source], series.elapsed.ravel()[source]
-    return Observations(value, time, source // series.y.shape[1], rank[-1])
+    y = series.y.ravel()
+    rows, total = _compact(lambda index: ~jnp.isnan(y[index]), lambda index: index, len(y))
+    elapsed = None if series.steps is None else series.elapsed
+    return Observations(series.y, series.dt, elapsed, rows, total)
 
 
 def average(data: Observations, size: Int[Array, ""]) -> Blocks:
@@ -82,55 +128,44 @@ def average(data: Observations, size: Int[Array, ""]) -> Blocks:
 
     A block ends early with its path or at a long gap, and never splits a repeated time stamp.
     """
-    n, gap = len(data.value), data.gap
-    index = jnp.arange(n, dtype=jnp.int32)
-    opens = ((index % size == 0) & (gap > 0)) | (gap > 1.5 * size * typical_gap(gap, data.total))
-    opens &= index < data.total
-    total = opens.sum()
-    block = jnp.where(index < data.total, jnp.cumsum(opens, dtype=jnp.int32) - 1, n)
+    n, longest = len(data.rows), 1.5 * size * data.typical_gap()
 
-    def sums(terms: Array) -> Array:
-        return jax.ops.segment_sum(terms, block, n, indices_are_sorted=True)
+    def opens(index: Array) -> Array:
+        gap = data.gap(index)
+        return (((index % size == 0) & (gap > 0)) | (gap > longest)) & (index < data.total)
 
-    first = jnp.zeros(n, jnp.int32).at[jnp.where(opens, block, n)].set(index, mode="drop")
-    count = jnp.where(index + 1 < total, jnp.roll(first, -1), data.total) - first
-    count = jnp.maximum(count, 1).astype(float)
-    elapsed = data.time - data.time[first[block]]
-    delay = sums(elapsed) / count
-    blur = (2 * sums((index - first[block]) * elapsed) / count - (count - 1) * delay) / count
-    gap = _gaps(data.time[first] + delay, data.path[first], total)
-    return Blocks(sums(data.value) / count, count, gap, blur, total)
+    def record(
+        state: tuple[Array, Array], index: Array, opened: Array, block: Array
+    ) -> tuple[Array, Array]:
+        first, sums = state
+        value = jnp.where(index < data.total, data.value(index), 0.0)
+        return first.at[jnp.where(opened, block, n + 1)].set(index, mode="drop"), sums.at[
+            block
+        ].add(value)
+
+    start = jnp.full(n + 1, data.total), jnp.zeros(n)
+    total, (first, sums) = enumerate_flags(opens, record, start, n)
+    return Blocks(data, first, sums, total)
 
 
-def spread_evenly(total: Int[Array, ""], size: int = _SAMPLE) -> Int[Array, " size"]:
+def spread_evenly(total: Int[Array, "..."], size: int = _SAMPLE) -> Int[Array, "... size"]:
     """Indices of a sample from `total` entries, for statistics that need not be precise."""
     # The golden-ratio sequence cannot fall in step with a periodic sampling scheme.
     return jnp.floor(jnp.arange(size) * 0.6180339887498949 % 1 * total).astype(jnp.int32)
 
 
-def typical_gap(gap: Float[Array, " n"], total: Int[Array, ""]) -> Float[Array, ""]:
+def _compact(
+    kept: Callable[[Array], Array], row: Callable[[Array], Array], n: int
+) -> tuple[Array, Array]:
+    def record(rows: Array, index: Array, keep: Array, rank: Array) -> Array:
+        return rows.at[jnp.where(keep, rank, n)].set(row(index), mode="drop")
+
+    total, rows = enumerate_flags(kept, record, jnp.zeros(n, jnp.int32), n)
+    return rows, total
+
+
+def _typical(gaps: Float[Array, " sample"]) -> Float[Array, ""]:
     """The median gap, raised where sampling comes in bursts so that 8 of it cover nine in ten."""
-    sample = gap[spread_evenly(total)]
-    sample = jnp.where((sample > 0) & jnp.isfinite(sample), sample, jnp.nan)
-    median, long = jnp.nanquantile(sample, jnp.array([0.5, 0.9]), method="lower")
-    return jnp.maximum(median, long / 8)
-
-
-def sum_over_chunks(
-    terms: Callable[[Int[Array, " width"]], Sums], total: Int[Array, ""], width: int
-) -> Sums:
-    """Add up `terms(indices)` over consecutive runs of `width` indices that cover `total`."""
-    offsets = jnp.arange(width)
-    terms = jax.jit(terms)  # Traced once for the shapes and the loop together.
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(terms, offsets))
-
-    def add(chunk: Array, sums: Sums) -> Sums:
-        return jax.tree.map(jnp.add, sums, terms(chunk * width + offsets))
-
-    return jax.lax.fori_loop(0, -(-total // width), add, zeros)
-
-
-def _gaps(time: Array, path: Array, total: Array) -> Array:
-    index = jnp.arange(len(time))
-    follows = (index > 0) & (index < total) & (path == jnp.roll(path, 1))
-    return jnp.where(follows, time - jnp.roll(time, 1), jnp.inf)
+    usable = (gaps > 0) & jnp.isfinite(gaps)
+    ordered = jnp.sort(jnp.where(usable, gaps, jnp.inf))
+    return jnp.maximum(ordered[usable.sum() // 2], ordered[usable.sum() * 9 // 10] / 8)

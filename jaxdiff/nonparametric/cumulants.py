@@ -39,7 +39,8 @@ def step_cumulants(
     def climb(rung: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         before, table = state
         half = lengths[rung] / 2
-        after, slopes = [], []
+        after: list[Array] = []
+        slopes: list[Array] = []
         for order, u in enumerate(before.T, start=1):
             fed = sum(math.comb(order, j + 1) * a * slopes[-1 - j] for j, a in enumerate(slopes))
             source = drift if order == 1 else variance * fed / 2
@@ -47,7 +48,7 @@ def step_cumulants(
             middle = jax.lax.linalg.tridiagonal_solve(
                 -half * down, 1 + half * (down + up), -half * up, (u + half * source)[:, None]
             )[:, 0]
-            slopes.append((order == 1) + jnp.gradient(middle) / jnp.gradient(x))
+            slopes.append((order == 1) + _central_change(middle) / _central_change(x))
             after.append(2 * middle - u)
         row = jnp.stack(after, axis=-1)
         return row, table.at[rung].set(row / times[rung])
@@ -68,3 +69,7 @@ def _jump_rates(x: Array, drift: Array, variance: Array) -> tuple[Array, Array]:
     down = down.at[0].set(0.0).at[-1].set(jnp.maximum(-drift[-1], 0.0) / gaps[-1])
     up = up.at[-1].set(0.0).at[0].set(jnp.maximum(drift[0], 0.0) / gaps[0])
     return down, up
+
+
+def _central_change(u: Array) -> Array:
+    return jnp.append(u[1:], u[-1]) - jnp.append(u[0], u[:-1])

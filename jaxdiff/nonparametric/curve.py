@@ -59,6 +59,7 @@ class Estimate(NamedTuple):
         size: The number of observations in a block.
         sample: A sorted sample of the block means.
         steps: The number of steps between blocks that were used.
+        spikes: The number of wild observations left out.
     """
 
     drift: Curve
@@ -69,5 +70,6 @@ class Estimate(NamedTuple):
     size: Int[Array, ""]
     sample: Float[Array, " sample"]
     steps: Int[Array, ""]
+    spikes: Int[Array, ""]
     converged: Bool[Array, ""]
     spaces: Spaces | None = None

@@ -37,7 +37,7 @@ class Row(NamedTuple):
     """A block, and the step that leads to it unless the filter starts afresh there."""
 
     value: Float[Array, ""]
-    count: Float[Array, ""]
+    members: Float[Array, ""]
     blur: Float[Array, ""]
     gap: Float[Array, ""]
     rung: Int[Array, ""]
@@ -81,7 +81,7 @@ class Filter(eqx.Module):
         """The state's first three cumulants after seeing a block, and the block's forecast."""
         moved, diffusion, slopes = self._predict(dynamics, belief, row)
         prior = jnp.where(row.linked, moved, self.start)
-        error = dynamics.noise_variance / row.count - diffusion * row.blur
+        error = dynamics.noise_variance / row.members - diffusion * row.blur
         residual, variance = row.value - prior[0], prior[1] + error
         gain = prior[1] / variance
         # Only the linear update has a meaning when averaging has left a negative error variance.
@@ -97,7 +97,7 @@ class Filter(eqx.Module):
         floor = (0.25 * self.axis.stretch(mean) / cells) ** 2
         sd = jnp.sqrt(jnp.maximum(variance, floor))
         x = mean + sd * _Z
-        weights = _WEIGHTS * (1 + jnp.clip(skew / sd**3, -0.4, 0.4) * _HE3 / 6)
+        weights = (1 + jnp.clip(skew / sd**3, -0.4, 0.4) * _HE3 / 6) * _WEIGHTS
         cell = jnp.clip(self.axis.to_unit(x) * cells, 0, cells - 1).astype(jnp.int32)
         left, right = self.nodes[cell], self.nodes[cell + 1]
         fraction = jnp.clip((x - left) / (right - left), 0.0, 1.0)
@@ -141,7 +141,7 @@ def differentiate(
     d_stretch = _combine(2 * slopes.weights * slopes.offsets, table[:, 0])
     d_mean = _combine(slopes.on_belief[0], d_belief) + row.gap * d_drift
     d_prior = _combine(slopes.on_belief[1], d_belief) + row.gap * (d_diffusion + d_stretch)
-    d_error = jacobian.noise_variance / row.count - d_diffusion * row.blur
+    d_error = jacobian.noise_variance / row.members - d_diffusion * row.blur
     d_gain = ((1 - gain) * d_prior - gain * d_error) / variance
     after = (1 - gain) * d_mean + d_gain * residual, (1 - gain) ** 2 * d_prior + gain**2 * d_error
     return after, (d_mean, d_prior + d_error)

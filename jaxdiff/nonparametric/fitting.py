@@ -19,7 +19,7 @@ from ..precision import require_x64
 from ..series import Series, as_series
 from ..status import Status
 from .block_means import BlockMeans
-from .blocks import observed
+from .blocks import observed, spread_evenly
 from .penalised_splines import PenalisedSplines
 from .result import NonparametricFit
 
@@ -34,6 +34,7 @@ def fit_nonparametric(
     noise: Noise | None = ESTIMATED_GAUSSIAN,
     interval: tuple[Any, Any] | None = None,
     method: PenalisedSplines | BlockMeans | None = None,
+    time_unit: str | None = None,
 ) -> NonparametricFit:
     """Estimate the drift b(x) and the variance σ²(x) of a noisy series as curves, with bands.
 
@@ -48,21 +49,17 @@ def fit_nonparametric(
         interval: The range of states on which to report the curves. By default, the range that
             the data support.
         method: `PenalisedSplines()`, the default, or Schmisser's `BlockMeans()`.
+        time_unit: The unit in which dates and durations are measured, as in `fit`.
     """
     require_x64()
     method = PenalisedSplines() if method is None else method
     if not isinstance(method, PenalisedSplines | BlockMeans):
         raise TypeError(f"`method` is {method!r}. Pass jd.PenalisedSplines() or jd.BlockMeans().")
-    series = as_series(y, dt=dt, times=times)
+    series = as_series(y, dt=dt, times=times, time_unit=time_unit)
     # The curves include this model, so whatever input it refuses they must refuse too.
     code = first_fault(series_faults(ParameterSpace.of(OrnsteinUhlenbeck, noise), series))
     _raise_on_fault(code, method)
-    if noise is None:
-        noise_sd = np.zeros(())
-    else:
-        noise_sd = None if noise.unknown and getattr(noise, "sd", None) is None else noise.level
-
-    result = _fit(method, series, noise_sd, _as_interval(interval), code)
+    result = _fit(method, series, noise, _as_interval(interval), code)
     _raise_on_fault(result.code, method)
     if not is_traced(result.code) and not result.converged:
         warnings.warn(
@@ -78,20 +75,29 @@ def fit_nonparametric(
 def _fit(
     method: PenalisedSplines | BlockMeans,
     series: Series,
-    noise_sd: Array | None,
+    noise: Noise | None,
     interval: Array | None,
     code: Array,
 ) -> NonparametricFit:
-    data = observed(series)
+    data, noise_sd = observed(series), _known_level(noise)
     estimate = method.estimate(data, None if noise_sd is None else noise_sd**2, interval)
-    faults = {
-        Status.BAD_PARAMETER: False if noise_sd is None else ~(noise_sd >= 0),
-        Status.TOO_NOISY: False if noise_sd is None else noise_sd > 1.5 * jnp.nanstd(series.y),
-        Status.OUTSIDE_DOMAIN: interval is not None and ~(jnp.diff(estimate.interval)[0] > 0),
+    faults = {}
+    if noise_sd is not None:
+        faults[Status.BAD_PARAMETER] = ~(noise_sd >= 0)
+        faults[Status.TOO_NOISY] = noise_sd > 1.5 * data.value(spread_evenly(data.total)).std()
+    if interval is not None:
+        faults[Status.OUTSIDE_DOMAIN] = estimate.interval[0] >= estimate.interval[1]
+    faults |= {
         Status.TOO_SHORT: estimate.steps < _FEWEST_STEPS,
         Status.MAX_STEPS: ~estimate.converged,
     }
     return NonparametricFit(estimate, jnp.where(code > 0, code, first_fault(faults)))
+
+
+def _known_level(noise: Noise | None) -> Array | None:
+    if noise is None:
+        return jnp.zeros(())
+    return None if noise.unknown and getattr(noise, "sd", None) is None else noise.level
 
 
 def _as_interval(interval: Any) -> Array | None:

@@ -1,7 +1,7 @@
 """The result of a nonparametric fit."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -35,10 +35,17 @@ class NonparametricFit(eqx.Module):
     estimate: Estimate
     code: Int[Array, "*batch"]
 
+    def __getitem__(self, index: Any) -> Self:
+        """One member of a batch, or several."""
+        if not self.code.ndim:
+            raise TypeError("Only a batch of fits can be indexed.")
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
     @property
     def status(self) -> Any:
         """A `Status`, or an array of them. Under tracing, their integer codes."""
-        return self.code if is_traced(self.code) else np.array(Status, object)[self.code]
+        statuses = np.array(list(Status), dtype=object)
+        return self.code if is_traced(self.code) else statuses[np.asarray(self.code)]
 
     @property
     def converged(self) -> Bool[Array, "*batch"]:
@@ -59,6 +66,11 @@ class NonparametricFit(eqx.Module):
     def block_size(self) -> Int[Array, "*batch"]:
         """How many observations were averaged at a time."""
         return self.estimate.size
+
+    @property
+    def spikes(self) -> Int[Array, "*batch"]:
+        """How many isolated wild observations were treated as missing."""
+        return self.estimate.spikes
 
     @property
     def spaces(self) -> Spaces | None:
@@ -134,8 +146,8 @@ class NonparametricFit(eqx.Module):
 
     def _grid(self) -> Float[np.ndarray, " points"]:
         if self.code.ndim:
-            raise ValueError("This is a batch. Pick a member: jax.tree.map(lambda a: a[0], fits).")
-        return np.linspace(*np.asarray(self.interval), _GRID)
+            raise ValueError("This is a batch. Pick a member, as in fits[0].")
+        return np.linspace(float(self.interval[0]), float(self.interval[1]), _GRID)
 
     def _band(self, pick: Callable[[Estimate], Curve], x: ArrayLike, level: float) -> Band:
         if not is_traced(level) and not 0 < level < 1:
@@ -167,7 +179,8 @@ def _drift(estimate: Estimate) -> Curve:
 
 
 def _potential(estimate: Estimate) -> Curve:
-    drift, nodes = estimate.drift, jnp.linspace(*estimate.interval, 4 * _GRID)
+    drift, (low, high) = estimate.drift, estimate.interval
+    nodes = jnp.linspace(low, high, 4 * _GRID)
     pieces = (drift.basis(nodes[1:]) + drift.basis(nodes[:-1])) * (nodes[1] - nodes[0]) / 2
     table = -jnp.cumulative_sum(pieces, axis=0, include_initial=True)
     table -= table[jnp.argmin(table @ drift.coefficients)]

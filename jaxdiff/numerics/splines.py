@@ -15,7 +15,7 @@ def bspline_basis(u: ArrayLike, intervals: int, degree: int) -> Float[Array, "*p
     # De Boor's recursion, for the degree + 1 splines that do not vanish in the cell.
     pieces = [jnp.ones_like(fraction)]
     for d in range(1, degree + 1):
-        padded = [0.0, *pieces, 0.0]
+        padded = [0 * fraction, *pieces, 0 * fraction]
         pieces = [
             ((fraction + d - j) * padded[j] + (j + 1 - fraction) * padded[j + 1]) / d
             for j in range(d + 1)

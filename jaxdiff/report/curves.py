@@ -25,7 +25,10 @@ def plot_curves(
     overlays: Sequence[Overlay] = (),
     level: float = 0.95,
 ) -> Any:
-    """The drift and the variance side by side, each above a histogram of `sample`."""
+    """The drift and the variance side by side.
+
+    Below each is a histogram of `sample`, with the stationary density that the curves imply.
+    """
     import matplotlib.pyplot as plt  # slow to import, and most fits are never drawn
 
     figure, axes = plt.subplots(
@@ -33,6 +36,7 @@ def plot_curves(
     )
     edges = np.linspace(x[0], x[-1], 41)
     density = np.histogram(sample, edges)[0] / np.size(sample) / np.diff(edges)
+    implied = _stationary_density(x, np.asarray(drift[0]), np.asarray(variance[0]))
     panels = {"drift": ("drift  b(x)", drift), "variance": ("variance  σ²(x)", variance)}
     for (top, bottom), (name, (title, curves)) in zip(axes.T, panels.items(), strict=True):
         estimate, low, high = np.asarray(curves)
@@ -43,6 +47,21 @@ def plot_curves(
         top.axhline(0.0, color="0.6", lw=0.8, zorder=0)
         top.set_title(title)
         bottom.stairs(density, edges, fill=True, color="0.75")
-        bottom.set(xlabel="x", xlim=(x[0], x[-1]), yticks=[], ylabel="data")
+        bottom.plot(x, implied, color="C0", lw=1)
+        bottom.set(
+            xlabel="x",
+            xlim=(x[0], x[-1]),
+            yticks=[],
+            ylabel="density",
+            ylim=(0, 2.5 * density.max()),
+        )
     axes[0, 0].legend(frameon=False)
     return figure
+
+
+def _stationary_density(x: np.ndarray, drift: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    if not (variance > 0).all():
+        return np.full_like(x, np.nan)
+    exponent = np.cumsum(2 * drift / variance * np.gradient(x))
+    density = np.exp(exponent - exponent.max()) / variance
+    return density / np.trapezoid(density, x)

@@ -1,0 +1,75 @@
+"""Both nonparametric estimators beside kramersmoyal and StochasticForceInference.
+
+    python -m benchmarks.nonparametric_speed [--peers NAME ...] [--points N ...]
+
+The series is Schmisser's model 1 (σ² = 1) at a step of 1e-4, with noise of sd 1.
+"""
+
+import argparse
+import time
+
+import jax
+import numpy as np
+
+import jaxdiff as jd
+
+DT, BLOCK = 1e-4, 100
+
+
+def block_means(y):
+    return jd.fit_nonparametric(y, dt=DT, method=jd.BlockMeans()).variance(0.0)
+
+
+def default(y):
+    return jd.fit_nonparametric(y, dt=DT).variance(0.0)
+
+
+def kramersmoyal(y):
+    from kramersmoyal import km
+
+    coefficients, (centres,) = km(y, powers=2)
+    return 2 * coefficients[2, np.abs(centres).argmin()] / DT
+
+
+def sfi(y):
+    """Cubic drift and quadratic variance, with its noise-robust estimators, on block means."""
+    from SFI import OverdampedLangevinInference, TrajectoryCollection
+    from SFI.bases import monomials_up_to
+
+    means = y.reshape(-1, BLOCK).mean(axis=1, keepdims=True)
+    inference = OverdampedLangevinInference(
+        TrajectoryCollection.from_arrays(X=means, dt=BLOCK * DT)
+    )
+    inference.compute_diffusion_constant()
+    inference.infer_force_linear(monomials_up_to(order=3, dim=1, rank="vector"))
+    inference.infer_diffusion_linear(monomials_up_to(order=2, dim=1, rank="symmetric_matrix"))
+    return 2 * inference.diffusion_inferred(np.zeros((1, 1))).squeeze()
+
+
+PEERS = {"kramersmoyal": kramersmoyal, "sfi": sfi}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--points", nargs="+", type=int, default=[10**5, 10**6, 10**7])
+    options = parser.parse_args()
+
+    model, noise = jd.OrnsteinUhlenbeck(rate=2.0, mean=0.0, sigma=1.0), jd.Gaussian(sd=1.0)
+    path = jd.simulate(model, noise, n=max(options.points), dt=DT, key=jax.random.key(0))
+    print(f"{'':14}{'points':>10}{'first (s)':>11}{'warm (s)':>10}{'σ²(0)':>10}")
+    for points in options.points:
+        y = np.array(path.y[:points])
+        peers = [PEERS[name] for name in options.peers if points == 10**6]
+        for estimator in (block_means, default, *peers):
+            seconds = []
+            for _ in range(4):
+                start = time.perf_counter()
+                variance = float(estimator(y))
+                seconds.append(time.perf_counter() - start)
+            times = f"{seconds[0]:11.2f}{np.median(seconds[1:]):10.3f}"
+            print(f"{estimator.__name__:14}{points:10}{times}{variance:10.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,6 +8,7 @@ from .inference.derived import Estimate
 from .inference.fitting import ConvergenceWarning, fit, fit_each
 from .inference.objective import Objective, objective
 from .inference.result import Fit
+from .likelihood import Likelihood
 from .models import (
     CIR,
     CKLS,
@@ -22,10 +23,12 @@ from .models import (
     ThreeHalves,
     TiltedDoubleWell,
 )
-from .likelihood import Likelihood
 from .noise import Gaussian, Laplace, LogChiSquare, Noise, StudentT, Uniform
 from .nonparametric import BlockMeans, NonparametricFit, PenalisedSplines, fit_nonparametric
 from .report.summary import Summary
 from .simulation import Path, simulate
 from .status import Status
+from .study.bootstrap import Bootstrap, bootstrap
+from .study.monte_carlo import monte_carlo
+from .study.study import Study
 from .transitions import Euler, Exact, Hermite

@@ -51,7 +51,7 @@ class Comparison(eqx.Module):
         """The status, given how much each numerical error could change the gradient."""
         errors = jnp.sqrt(jnp.diag(sandwich(hessian, gradient_cov)[0]))
         shifts = solve_positive(hessian, pushes) / errors[:, None]
-        if __import__("os").environ.get("SHIFTS"): return (jnp.minimum(jnp.abs(shifts).max(0)*100,999).astype(int)*jnp.array([1000000,1000])).sum()
+        if __import__("os").environ.get("SHIFTS"): return (jnp.minimum(jnp.abs(shifts).max(0)[-2:]*100,999).astype(int)*jnp.array([1000000,1000])).sum()
         status = jnp.where((jnp.abs(shifts) > _TOLERATED_SHIFT).any(), Status.UNRESOLVED, Status.CONVERGED)
         return jnp.where(self.diverges, Status.NO_CONTRAST, status)
 

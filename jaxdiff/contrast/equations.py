@@ -29,6 +29,7 @@ class Equations(Criterion):
     comparison: Comparison
     instruments: Instruments
     whitening: Float[Array, "equations equations"]
+    spread: Float[Array, "equations equations"]
 
     @property
     def count(self) -> Array:
@@ -47,7 +48,7 @@ class Equations(Criterion):
         spread = series.count * covariance(kernel, series, nodes, by_lag=True)
         scale = jnp.diag(spread) + 1e-250
         # The ridge discounts equations that repeat others to within the numerical error.
-        return cls(comparison, instruments, whitening(spread + jnp.diag(RIDGE * scale)))
+        return cls(comparison, instruments, whitening(spread + jnp.diag(K['ridge'] * scale)), spread)
 
     def _whitened(self, psi: Field, z: Vector) -> Float[Array, " equations"]:
         observed = self.comparison.observed(z, self.comparison.summary)
@@ -70,17 +71,19 @@ class Equations(Criterion):
 
         (r, changes), (slopes, _) = with_slopes(residuals, z)
         hessian = slopes @ slopes.T
-        status = self.comparison.verdict(hessian, hessian / self.count, slopes @ changes)
+        weights = slopes @ self.whitening
+        gradient_cov = weights @ self.spread @ weights.T / self.count
+        status = self.comparison.verdict(hessian, gradient_cov, slopes @ changes)
         # In z, the logarithm of the level, a unit step changes its square by twice that square.
         is_sd = np.array(self.comparison.space.names) == NOISE_SD
         inverse = solve_positive(hessian, jnp.asarray(is_sd, dtype=float))
         variance = (self.comparison.space.values(z) @ is_sd) ** 2
         wants_negative = 2 * inverse @ (slopes @ r) > 1
-        edge_se = 2 * variance * jnp.sqrt(inverse @ is_sd / self.count)
-        return Assessment(hessian, hessian / self.count, status, self.comparison.report, edge_se=jnp.where(wants_negative, edge_se, jnp.nan))
+        edge_se = 2 * variance * jnp.sqrt(inverse @ gradient_cov @ inverse)
+        return Assessment(hessian, gradient_cov, status, self.comparison.report, edge_se=jnp.where(wants_negative, edge_se, jnp.nan))
 
 from .tuning import K
-RIDGE = K.get("ridge", 1e-4)
+
 
 def _moments(instruments: Instruments, psi: Field, mass: Array, joint: Field) -> Float[Array, "q lags"]:
     return (instruments * (joint - mass * psi)).real.sum((2, 3))
@@ -94,6 +97,6 @@ def for_unknown_noise(comparison: Comparison, sketch: Sketch, z: Vector) -> Equa
     gradient = jnp.gradient(psi, axis=-1) / step
     # What the residual gains as the noise variance does, if the state is about normal.
     score = (sketch.centre - nodes.x) / sketch.spread**2
-    blur = v**2 * psi - 1j * v * gradient - score * (gradient + 1j * v * psi)
+    blur = v**2 * psi - 1j * v * gradient - K['score'] * score * (gradient + 1j * v * psi)
     extra = [blur * (v * sketch.spread) ** (2 * k) for k in range(is_noise.sum())]
     return Equations.at(comparison, z, psi, jnp.concatenate([slopes[~is_noise], jnp.stack(extra)]))

@@ -163,11 +163,11 @@ class Contrast(Method):
             z = jnp.where(problem.space.is_noise, jnp.maximum(z, -1.5), z)
             equations = for_unknown_noise(comparison, problem.sketch, z)
             minimum = minimise(equations, z, optimizer)
-            return minimum.z, (equations.instruments, equations.whitening, minimum)
+            return minimum.z, (equations.instruments, equations.whitening, equations.spread, minimum)
 
         rounds = jax.lax.scan(round_from, problem.start, length=_ROUNDS)[1]
-        instruments, whitening, minimum = jax.tree.map(lambda leaf: leaf[-1], rounds)
-        return Equations(comparison, instruments, whitening), minimum
+        *fields, minimum = jax.tree.map(lambda leaf: leaf[-1], rounds)
+        return Equations(comparison, *fields), minimum
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))

@@ -11,11 +11,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..estimating import Problem
 from ..noise import Noise
-from ..sketch import Sketch
+from ..sketch import Bins, Sketch
 from ..transitions.backward import Grid
 from ..transitions.base import Frequencies
 
-K = dict(h=.35, edge=1.5, inset=1.0, wall=2.0, power=2.0, decay=3.0, dv=0.9, cut=1.0, grid=1.5) | json.loads(os.environ.get("KNOBS", "{}"))
+K = dict(ridge=1e-4, score=1., grow=.7, lin=1.0, h=.35, edge=1.5, inset=1.0, wall=2.0, power=2.0, decay=3.0, dv=0.9, cut=1.0, grid=1.5) | json.loads(os.environ.get("KNOBS", "{}"))
 
 
 class Resolution(NamedTuple):
@@ -82,8 +82,23 @@ def choose_weights(sketch: Sketch, lags: Int[Array, " lags"], dt: Array) -> Floa
 
 
 def choose_bandwidth(sketch: Sketch, times: Array, resistant: bool) -> Float[Array, " lags"]:
-    """Wide is efficient, like least squares. Narrow gives far increments no say."""
-    return jnp.sqrt(sketch.noise_sd**2 + (0.1 if resistant else K["h"]) * sketch.variogram(times))
+    """A wide kernel compares means and variances, which is efficient for a linear model.
+
+    A narrower one sees the shapes that a curved drift leaves, and a narrow one ignores outliers.
+    """
+    if resistant:
+        return jnp.sqrt(sketch.noise_sd**2 + 0.1 * sketch.variogram(times))
+    share = K["h"] * (times / times.min()) ** K["grow"] + K["lin"] / (1 + (_curvature(sketch.bins) / 0.01) ** 2)
+    return jnp.sqrt(sketch.noise_sd**2 + share * sketch.variogram(times))
+
+
+def _curvature(bins: Bins) -> Float[Array, ""]:
+    """The share of the increments' variance that only a curved drift explains."""
+    weights = bins.count / bins.count.sum()
+    level, mean = (part - weights @ part for part in (bins.level, bins.mean))
+    bend = weights @ mean**2 - (weights @ (level * mean)) ** 2 / (weights @ level**2)
+    chance = len(weights) / bins.count.sum()
+    return jnp.maximum(jnp.nan_to_num(bend / (weights @ bins.variance)) - chance, 0.0)
 
 
 def place_nodes(

@@ -1,0 +1,150 @@
+"""The result of a Monte Carlo study."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from ..inference.result import Fit
+from ..numerics.batching import concatenate, take
+from .estimates import Estimates
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """Every method's fits to the same simulated series.
+
+    Attributes:
+        fits: By method, a `Fit` with a leading axis of replications; `Estimates` for a function.
+        truth: By method, the values that its parameters are scored against.
+        replications: The number of each replication.
+        seconds: By method, each replication's share of the time.
+        design: The settings, as text.
+    """
+
+    fits: Mapping[str, Fit | Estimates]
+    truth: Mapping[str, Mapping[str, float]]
+    replications: Int[np.ndarray, " replications"]
+    seconds: Mapping[str, Float[np.ndarray, " replications"]]
+    design: Mapping[str, str]
+
+    def __repr__(self) -> str:
+        table = self.summary().to_string(float_format="{:.3g}".format)
+        return f"Study of {len(self.replications):,} replications\n{table}"
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html(float_format="{:.3g}".format)
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each method, parameter and replication, with its interval at `level`."""
+        frames = []
+        for method, fits in self.fits.items():
+            status = np.array([str(status) for status in fits.status], dtype=object)
+            errors = fits.std_err if isinstance(fits, Fit) else {}
+            intervals = fits.conf_int(level) if isinstance(fits, Fit) else {}
+            for name, values in fits.params.items():
+                low, high = intervals.get(name, (np.nan, np.nan))
+                columns = {
+                    "method": method,
+                    "parameter": name,
+                    "replication": self.replications,
+                    "truth": self.truth[method].get(name, np.nan),
+                    "estimate": values,
+                    "std_err": errors.get(name, np.nan),
+                    "low": low,
+                    "high": high,
+                    "status": status,
+                    "converged": fits.converged,
+                }
+                frames.append(pd.DataFrame(columns))
+        return pd.concat(frames, ignore_index=True)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Bias, sd, RMSE and coverage of the converged fits, by method and parameter.
+
+        A column that ends in `_se` is the Monte Carlo standard error of the one before it.
+        `std_err` is the median reported standard error, and `failures` counts the fits left out.
+        """
+        groups = self.to_frame(level).groupby(["method", "parameter"], sort=False)
+        rows = {key: _scores(rows) for key, rows in groups}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["method", "parameter"])
+
+    def statuses(self) -> pd.DataFrame:
+        """How many replications ended in each way, by method."""
+        frame = self.to_frame().drop_duplicates(["method", "replication"])
+        return pd.crosstab(frame["method"], frame["status"]).loc[list(self.fits)]
+
+    @property
+    def fits_per_second(self) -> dict[str, float]:
+        """Each method's throughput, leaving out the chunks that also compiled."""
+        warm = {name: s[s <= 5 * np.median(s)] for name, s in self.seconds.items()}
+        return {name: float(1 / warm[name].mean()) for name in self.fits}
+
+    def plot(self) -> "Figure":
+        """Box plots of the converged estimates."""
+        from ..report.studies import box_plot
+
+        estimates = {
+            method: {name: values[fits.converged] for name, values in fits.params.items()}
+            for method, fits in self.fits.items()
+        }
+        return box_plot(
+            estimates, {k: v for truth in self.truth.values() for k, v in truth.items()}
+        )
+
+    def plot_coverage(self, level: float = 0.95) -> "Figure":
+        """How often the intervals held the truth."""
+        from ..report.studies import coverage_plot
+
+        coverage = self.summary(level)["coverage"]
+        shares = {method: coverage[method].dropna().to_dict() for method in self.fits}
+        counts = {method: int(fits.converged.sum()) for method, fits in self.fits.items()}
+        return coverage_plot(shares, counts, level)
+
+    def join(self, *others: Self) -> Self:
+        """One study from parts that differ only in their ranges of replications."""
+        for other in others:
+            if differing := [
+                name for name, text in self.design.items() if other.design[name] != text
+            ]:
+                raise ValueError(
+                    f"The studies differ in {', '.join(differing)}. Only parts run with the same "
+                    "arguments, apart from `replications`, can be joined."
+                )
+        whole = concatenate(
+            [(s.replications, dict(s.fits), dict(s.seconds)) for s in (self, *others)]
+        )
+        replications, fits, seconds = take(whole, np.argsort(whole[0]))
+        if len(repeated := replications[1:][np.diff(replications) == 0]):
+            raise ValueError(
+                f"Replication {repeated[0]} is in two parts. Run ranges that do not overlap."
+            )
+        fits = {name: fits[name] for name in self.fits}
+        return dataclasses.replace(self, replications=replications, fits=fits, seconds=seconds)
+
+
+def _scores(rows: pd.DataFrame) -> dict[str, Any]:
+    good, truth = rows[rows["converged"]], rows["truth"].iloc[0]
+    errors = good["estimate"] - truth
+    rmse = np.sqrt((errors**2).mean())
+    covered = ((good["low"] <= truth) & (truth <= good["high"])).astype(float)
+    covered = covered.where(errors.notna() & good["low"].notna())
+    return {
+        "truth": truth,
+        "mean": good["estimate"].mean(),
+        "bias": errors.mean(),
+        "bias_se": errors.sem(),
+        "sd": good["estimate"].std(),
+        "std_err": good["std_err"].dropna().median(),
+        "rmse": rmse,
+        "rmse_se": (errors**2).sem() / (2 * rmse) if rmse else 0.0,
+        "coverage": covered.mean(),
+        "coverage_se": covered.sem(),
+        "failures": len(rows) - len(good),
+    }

@@ -56,9 +56,13 @@ class NegativeLoglik(Criterion):
         layout = layout or self.layouts[self.method.rung]
         return layout.log_terms(*self.unpack(z), self.track, self.initial)
 
-    def scores(self, z: Vector) -> tuple[Float[Array, "rows p"], Float[Array, " rows"]]:
+    def scores(self, z: Vector) -> tuple[Float[Array, "p rows"], Float[Array, " rows"]]:
         """The gradient of each term, and the terms."""
-        return jax.jacfwd(lambda z: (self.terms(z).ravel(),) * 2, has_aux=True)(z)
+
+        def along(direction: Vector) -> tuple[Array, Array]:
+            return jax.jvp(lambda z: self.terms(z).ravel(), (z,), (direction,))[::-1]
+
+        return jax.vmap(along, out_axes=(0, None))(jnp.eye(len(z)))
 
     def loss(self, z: Vector) -> Float[Array, ""]:
         return -self.terms(z).sum() / self.track.observed.sum()
@@ -66,7 +70,7 @@ class NegativeLoglik(Criterion):
     def local(self, z: Vector) -> tuple[Float[Array, ""], Vector, Matrix]:
         scores, terms = self.scores(z)
         count = self.track.observed.sum()
-        return -terms.sum() / count, -scores.sum(0) / count, scores.T @ scores / count
+        return -terms.sum() / count, -scores.sum(1) / count, scores @ scores.T / count
 
     def suitable(self, z: Vector) -> Bool[Array, " layouts"]:
         """Which layouts are expected to resolve the likelihood near `z`."""
@@ -94,12 +98,12 @@ class NegativeLoglik(Criterion):
         scores, terms, gradients = self._probe(base, moves)
         gradients = gradients.at[:, self.is_sd].divide(1 + growth * self.is_sd[:, None])
         lengths = jnp.where(self.is_sd, growth / 2, _DIFFERENCE)
-        gradient = scores.sum(0)
+        gradient = scores.sum(1)
         hessian = (gradient - gradients) / lengths[:, None]
         hessian = (hessian + hessian.T) / 2
 
         # Differences cannot tell a flat direction from a nearly flat one, but the scores can.
-        outer = scores.T @ scores
+        outer = scores @ scores.T
         inverse_outer = _inverse(outer)
         hessian = jnp.where((jnp.diag(inverse_outer) * jnp.diag(outer) < 1e9).all(), hessian, outer)
         variance = hessian if cov == "hessian" else self._score_variance(scores, hessian, outer)
@@ -136,10 +140,10 @@ class NegativeLoglik(Criterion):
 
         def visit(_: Any, move: Vector) -> tuple[tuple[Array, Array], Vector]:
             scores, terms = self.scores(z + move)
-            return (scores, terms), scores.sum(0)
+            return (scores, terms), scores.sum(1)
 
         rows = self.track.y.size
-        blank = jnp.zeros((rows, len(z))), jnp.zeros(rows)
+        blank = jnp.zeros((len(z), rows)), jnp.zeros(rows)
         (scores, terms), gradients = jax.lax.scan(
             visit, blank, jnp.vstack([jnp.diag(moves), 0 * z])
         )
@@ -147,7 +151,7 @@ class NegativeLoglik(Criterion):
 
     def _score_variance(self, scores: Array, hessian: Matrix, outer: Matrix) -> Matrix:
         centred = jnp.where(
-            self.track.observed.reshape(-1, 1), scores - scores.sum(0) / self.count, 0
+            self.track.observed.reshape(-1, 1), scores.T - scores.sum(1) / self.count, 0
         )
         measured = long_run_variance(centred, self.count, 0)
         # A few dozen scores cannot measure their own variance, so the model's counts as well.

@@ -47,8 +47,10 @@ class Initial(NamedTuple):
         support = model.support
 
         def place(s: Array) -> tuple[Array, Array]:
-            t = self.centre + self.width * jnp.sinh(s)
-            return support.from_line(t), support.line_slope(t) * self.width * jnp.cosh(s)
+            rising = self.width * jnp.exp(s) / 2  # sinh and cosh are several times slower
+            falling = self.width**2 / (4 * rising)
+            t = self.centre + rising - falling
+            return support.from_line(t), support.line_slope(t) * (rising + falling)
 
         def slope(s: Array) -> Array:
             state, stretch = place(s)
@@ -59,7 +61,7 @@ class Initial(NamedTuple):
         reach = 8.0 if support.is_line else jnp.arcsinh(far / self.width)
         nodes, stretch = place(reach * _MESH)
         s = jnp.append(reach * _MESH, jnp.arcsinh((support.to_line(x) - self.centre) / self.width))
-        speed = integrate(slope, 0.0, s, 24) - 2 * jnp.log(
+        speed = integrate(slope, 0.0, s, 20) - 2 * jnp.log(
             model.volatility_at(jnp.append(nodes, x))
         )
         mass = speed[: len(nodes)] + jnp.log(stretch * reach * (_MESH[1] - _MESH[0]))

@@ -116,13 +116,8 @@ class Kalman:
         def path(track: Track) -> Rows:
             steps, evidence, opening = _system(model, errors, track, initial)
             if self.steady:
-                error, precision = _steady_innovations(
-                    steps, errors.sd(None) ** 2, track.y, opening
-                )
-                counts = track.observed & (track.later | (opening.precision > 0))
-            else:
-                predicted = predictions(steps, evidence, opening)
-                error, precision, counts = _innovations(predicted, evidence)
+                return _steady_terms(steps, errors.sd(None) ** 2, track, opening)
+            error, precision, counts = _innovations(predictions(steps, evidence, opening), evidence)
             return jnp.where(counts, jnp.log(precision / (2 * np.pi)) - precision * error**2, 0) / 2
 
         return track.map_paths(path)
@@ -156,30 +151,32 @@ def _opening(model: Diffusion, initial: Initial) -> Normal:
     return Normal(*(jnp.where(initial.stationary, a, 0.0) for a in linear_equilibrium(model)))
 
 
-def _steady_innovations(step: Step, noise: Array, y: Rows, opening: Normal) -> tuple[Rows, Rows]:
-    """Each row's prediction error and its precision.
+def _steady_terms(step: Step, noise: Array, track: Track, opening: Normal) -> Rows:
+    """Terms that add up to the exact log-likelihood, and are its rows' once the start has faded.
 
     Run the filter with its limiting gain, from the first observation. Its errors are white noise
-    plus its first error times a fading power, and regressing on that power makes them exact.
+    plus its first error times a fading power. Integrating over that one error is a regression.
     """
     half = (step.variance - noise * (1 - step.slope**2)) / 2
     root = jnp.sqrt(half**2 + step.variance * noise)
     limit = jnp.where(half > 0, half + root, step.variance * noise / (root + jnp.abs(half)))
     variance = limit + noise
     log_fade = jnp.log(step.slope) - jnp.log1p(limit / noise)
-    rows = np.arange(len(y))
-    surprises = jnp.where(rows > 0, y - step.slope * jnp.roll(y, 1) - step.offset, 0.0)
+    y, is_first = track.y, np.arange(len(track.y)) == 0
+    surprises = jnp.where(is_first, 0.0, y - step.slope * jnp.append(0.0, y[:-1]) - step.offset)
     errors = discounted_sums(log_fade, surprises)
 
-    powers = jnp.exp(log_fade * rows)
-    excess = (1 - opening.precision * limit) / variance
-    information = opening.precision + excess * discounted_sums(
-        0.0, jnp.append(0.0, powers[:-1] ** 2)
-    )
-    information = jnp.where(information > 0, information, 1.0)
-    earlier = discounted_sums(0.0, jnp.append(0.0, (powers * errors)[:-1]))
-    first_error = (opening.precision * (opening.mean - y[0]) + excess * earlier) / information
-    return errors - powers * first_error, 1 / (variance * (1 + excess * powers**2 / information))
+    powers = jnp.where(track.observed, jnp.exp(log_fade * np.arange(len(y))), 0.0)
+    squares, products = (powers**2).sum(), (powers * errors).sum()
+    weight, expected = opening.precision, opening.mean - y[0]
+    excess = (1 - weight * limit) / variance
+    information = weight + excess * squares
+    pull = (products - squares * expected) / information
+    errors -= powers * (expected + excess * pull)
+    prior = jnp.where(weight > 0, weight, 2 * np.pi)
+    start = jnp.log(information / prior) + weight * excess * pull**2 / variance
+    terms = jnp.log(2 * np.pi * variance) + errors**2 / variance + is_first * start
+    return jnp.where(track.observed, -terms / 2, 0.0)
 
 
 def _innovations(predicted: Normal, evidence: Normal) -> tuple[Rows, Rows, Bool[Array, " time"]]:

@@ -10,6 +10,8 @@ from jaxtyping import Array, Bool, Float
 from ..models import Diffusion
 from ..noise import Gaussian, Noise
 from ..numerics.special import exprel
+from ..numerics.tracing import is_traced
+from ..series import Series
 from ..sketch import Sketch
 from ..transitions import Exact, Transition
 from .direct import Direct
@@ -29,16 +31,17 @@ _SHORT_STEP = 0.12  # in the model's fastest relaxation time
 
 
 def ladder(
-    model: Diffusion, noise: Noise | None, transition: Transition, steady: bool
+    model: Diffusion, noise: Noise | None, transition: Transition, series: Series
 ) -> tuple[Layout, ...]:
-    """Every layout that could serve, the cheapest first. For `steady`, see `Kalman`."""
+    """Every layout that could serve, the cheapest first."""
+    complete = not is_traced(series) and bool(np.sum(~np.isnan(series.y)) == series.lengths.sum())
     exact, closed = isinstance(transition, Exact), has_closed_form(model)
     if noise is None and (closed or not exact):
-        return (Direct(transition, expanded=False),)
+        return (Direct(transition, False, complete),)
     if not exact:
         return tuple(Following(transition, nodes, 1) for nodes in (24, 40, 64, 96))
     if type(noise) is Gaussian and is_linear(model):
-        return (Kalman(steady),)
+        return (Kalman(steady=complete and series.steps is None and series.y_sd is None),)
 
     def grids(integrated: bool, *sizes: int) -> list[Layout]:
         if not integrated and (noise is None or not Errors(noise).is_smooth):
@@ -51,7 +54,7 @@ def ladder(
     if noise is None:
         first, last = following((16, 4)), following((24, 8), (32, 16))
         return (
-            Direct(transition, True),
+            Direct(transition, True, complete),
             *grids(True, 48, 64, 96),
             *first,
             *grids(True, 144),
@@ -91,7 +94,8 @@ class Survey(NamedTuple):
         gap: The mean time between observations.
         shortest: The least such time.
         singular: Whether densities are singular at an end of the range.
-        jumps: Whether some step is too unlikely for a grid, whose error is absolute.
+        jump: The largest step, in standard deviations. A grid's error is absolute, so the
+            further out that is, the more nodes it needs.
     """
 
     x: Float[Array, " bins"]
@@ -101,7 +105,7 @@ class Survey(NamedTuple):
     gap: Float[Array, ""]
     shortest: Float[Array, ""]
     singular: Bool[Array, ""]
-    jumps: Bool[Array, ""]
+    jump: Float[Array, ""]
 
     @classmethod
     def of(
@@ -123,7 +127,7 @@ class Survey(NamedTuple):
             gaps.sum() / track.moved.sum(),
             jnp.where(track.moved, gaps, jnp.inf).min(),
             singular,
-            _has_jumps(model, errors, track, walls.ends),
+            _largest_jump(model, errors, track, walls.ends),
         )
 
 
@@ -146,7 +150,7 @@ class Demands(NamedTuple):
 
     @classmethod
     def of(cls, model: Diffusion, errors: Errors | None, track: Track, survey: Survey) -> Self:
-        x, share, lengths, width, gap, shortest, singular, jumps = survey
+        x, share, lengths, width, gap, shortest, singular, jump = survey
         volatility = model.volatility_at(x)
         rates = jnp.abs(jax.jvp(model.unit_drift, (x,), (volatility,))[1])
         pace = jnp.sqrt(share @ rates**2)
@@ -165,9 +169,10 @@ class Demands(NamedTuple):
         integrated_nodes = 1.25 * (lengths / jnp.sqrt(cavity + smooth * least_noise)).max()
         mixing = 12 * (share @ volatility / width) ** 2
         forgetting = share @ jnp.log1p(predicted / (noise + 1e-9 * step)) + mixing * gap
+        tails = jnp.where(jump < 7, jnp.sqrt(jnp.maximum((jump**2 + 10) / 30, 1.0)), jnp.inf)
         return cls(
-            nodes=jnp.where(singular | jumps, jnp.inf, nodes),
-            integrated_nodes=jnp.where(jumps, jnp.inf, integrated_nodes),
+            nodes=jnp.where(singular, jnp.inf, nodes * tails),
+            integrated_nodes=integrated_nodes * tails,
             window_nodes=jnp.minimum(30 * (noise / (share @ step)) ** 0.25, 64) * (not smooth),
             memory=8 / forgetting * gap / jnp.mean(track.steps),
             # A linear model's density is exact at any step.
@@ -185,17 +190,16 @@ class Demands(NamedTuple):
         return self.step <= _SHORT_STEP if isinstance(layout, Direct) else jnp.array(True)
 
 
-def _has_jumps(
+def _largest_jump(
     model: Diffusion, errors: Errors | None, track: Track, ends: Array
-) -> Bool[Array, ""]:
+) -> Float[Array, ""]:
     sd = 0.0 if errors is None else jnp.max(errors.sd(track.y_sd) * track.observed)
     inset = 0.01 * (ends[1] - ends[0])
     pair = jnp.clip(jnp.stack([track.y, track.previous_y]), ends[0] + inset, ends[1] - inset)
-    change = track.y - track.previous_y
+    change = jnp.abs(track.y - track.previous_y)
     variance = model.volatility_at(pair).max(axis=0) ** 2 * track.gaps + 2 * sd**2
-    flow = jnp.abs(model.drift_at(pair[1])) * track.gaps
-    jumps = track.moved & (jnp.abs(change) > flow + 7 * jnp.sqrt(variance))
+    jumps = (change - jnp.abs(model.drift_at(pair[1])) * track.gaps) / jnp.sqrt(variance)
     if errors is not None:  # heavy-tailed noise explains a jump by itself
-        peak = errors.log_density(jnp.zeros_like(change), track.y_sd)
-        jumps &= errors.log_density(jnp.abs(change), track.y_sd) < peak - 22
-    return jumps.any()
+        fall = errors.log_density(0 * change, track.y_sd) - errors.log_density(change, track.y_sd)
+        jumps = jnp.minimum(jumps, jnp.sqrt(2 * jnp.abs(fall)))
+    return jnp.where(track.moved, jumps, 0.0).max()

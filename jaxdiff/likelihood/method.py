@@ -24,6 +24,7 @@ from .search import search
 from .track import Errors, Track
 
 _EXACT = Exact()
+_FIRST_STATES = "flat law (conditional on the first observation)", "stationary law"
 
 
 class Findings(NamedTuple):
@@ -90,7 +91,7 @@ class Likelihood(Method):
         accuracy = f", accurate to {self.found.error:.0e}" * bool(self.found.error > 0)
         return {
             "filter": f"{self.layouts[int(self.found.rung)]}{accuracy}",
-            "first state": "stationary law" if self.found.stationary else "flat law",
+            "first state": _FIRST_STATES[bool(self.found.stationary)],
         }
 
     def footprint(self, space: ParameterSpace, rows: int) -> int:
@@ -99,7 +100,7 @@ class Likelihood(Method):
 
     def adapted(self, space: ParameterSpace, series: Series) -> tuple[Method, Series]:
         traced = is_traced(space, series)
-        layouts = ladder(*space.template, self.transition, not traced and _is_steady(series))
+        layouts = ladder(*space.template, self.transition, series)
         rung = general_rung(layouts) if traced else 0
         if self.found is not None and not is_traced(self.found) and self.layouts == layouts:
             rung = int(np.max(self.found.rung))
@@ -145,12 +146,6 @@ class Likelihood(Method):
 @compiled
 def _first_suitable(method: Likelihood, problem: Problem) -> Int[Array, ""]:
     return method.criterion(problem, problem.start).next_rung(problem.start, method.rung)
-
-
-def _is_steady(series: Series) -> bool:
-    missing = np.isnan(series.y)
-    resumes = (missing[..., :-1] & ~missing[..., 1:]).any()
-    return series.steps is None and series.y_sd is None and not resumes
 
 
 def _refuse_contradictions(series: Series) -> None:

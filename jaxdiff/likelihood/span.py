@@ -92,14 +92,18 @@ def state_range(
     """The range outside which the state's log-probability falls by `depth`.
 
     The extreme observations say where the state was; a Brownian bridge over the longest `gap`
-    says how far it strayed in between; and a stationary law, if it holds, limits both.
+    says how far it strayed in between; and the drift limits both, through the speed measure.
+    Only a first state with a flat law is free of that limit.
     """
     outer = outer_range(model, errors, track, depth, gap)
     reach = 0.0 if track.y_sd is None else 4 * track.y_sd
-    outward = jnp.where(track.observed, _SIDES[:, None, None] * track.y + reach, -jnp.inf)
-    rows = outward.reshape(2, -1).argmax(axis=1)
+    # Axes: all rows or first rows, then the low side or the high.
+    candidates = jnp.stack([track.observed, track.observed & ~track.later])[:, None]
+    outward = jnp.where(candidates, _SIDES[:, None, None] * track.y + reach, -jnp.inf)
+    rows = outward.reshape(2, 2, -1).argmax(axis=-1)
     extremes = track.y.ravel()[rows, None]
     y_sd = None if track.y_sd is None else column(track.y_sd.ravel()[rows])
+    limited = jnp.array([True, initial.stationary])[:, None, None]
 
     def zoom(_: int, ends: Pair) -> Pair:
         edges = Chart.of(model, ends).to_state(np.linspace(-1, 1, _MESH + 1))
@@ -107,18 +111,19 @@ def state_range(
         volatility = model.volatility_at(x)
         rises = jnp.stack([dx / volatility, 2 * model.drift_at(x) * dx / volatility**2])
         lamperti, exponent = jnp.cumsum(rises, axis=1) - rises / 2
-        speed = jnp.where(initial.stationary, exponent - 2 * jnp.log(volatility), 0.0)
+        speed = exponent - 2 * jnp.log(volatility)
         # Measured to each cell's nearest edge, so that narrow noise cannot slip between nodes.
         error = extremes - jnp.clip(extremes, edges[:-1], edges[1:])
         if errors is None:
-            seen = jnp.where(jnp.abs(error) <= jnp.abs(error).min(1)[:, None], 0.0, -jnp.inf)
+            seen = jnp.where(jnp.abs(error) <= jnp.abs(error).min(-1)[..., None], 0.0, -jnp.inf)
         else:
             seen = errors.log_density(error, y_sd)
-        at_rows = speed + jnp.maximum(seen, -1e8)
+        at_rows = jnp.where(limited, speed, 0.0) + jnp.maximum(seen, -1e8)
+        at_rows = (at_rows - at_rows.max(axis=-1, keepdims=True)).max(axis=0)
         straying = jnp.maximum(
             2 * (lamperti - lamperti[:, None]) ** 2 / gap, speed[:, None] - speed
         )
-        cost = (straying - at_rows[:, :, None]).min(axis=1) + at_rows.max(axis=1)[:, None]
+        cost = (straying - at_rows[:, :, None]).min(axis=1)
         low = _crossing(x, cost[0], depth, ends[0])
         return jnp.stack([low, _crossing(x[::-1], cost[1, ::-1], depth, ends[1])])
 

@@ -14,6 +14,7 @@ from .newton import newton_step
 
 _MEMORY = 8
 _MOST_STEPS = 100
+_STALLED = 1e4  # a damping at which the loss and its gradient no longer agree
 _SLACK = 1e-8  # a rise of the loss that its quadrature may cause
 _STEEPEST = 0.495  # half the share of itself that a square may lose in one step
 
@@ -71,7 +72,9 @@ def secant_newton(squared: tuple[bool, ...]) -> optax.GradientTransformationExtr
         curvature = _corrected(base.curvature, moves / scale, changes * scale)
         step = _bounded_step(base.grad, curvature, damping, is_squared)
         # A step that is not finite ends the driver's loop.
-        step = jnp.where(state.steps < _MOST_STEPS, base.z + step - params, jnp.nan)
+        step = jnp.where(
+            (state.steps < _MOST_STEPS) & (damping < _STALLED), base.z + step - params, jnp.nan
+        )
         return step, _State(base, moves, changes, damping, state.steps + 1)
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -6,6 +6,7 @@ from .fields import bounded, constant, positive, real
 from .inference.comparing import compare
 from .inference.derived import Estimate
 from .inference.fitting import ConvergenceWarning, fit, fit_each
+from .inference.goodness import GoodnessOfFit, goodness_of_fit
 from .inference.objective import Objective, objective
 from .inference.result import Fit
 from .likelihood import Likelihood

@@ -26,7 +26,7 @@ class Problem(eqx.Module):
 
     @classmethod
     def of(cls, space: ParameterSpace, series: Series) -> Self:
-        sketch = Sketch.of(series, _known_level(space, series))
+        sketch = sketch_of(space, series)
         start = started(*frozen((space, sketch)))
         return cls(
             dataclasses.replace(space, origin=start.origin, scale=start.scale), series, sketch
@@ -35,6 +35,10 @@ class Problem(eqx.Module):
     @property
     def start(self) -> Vector:
         return jnp.zeros_like(self.space.origin)
+
+
+def sketch_of(space: ParameterSpace, series: Series) -> Sketch:
+    return Sketch.of(series, _known_level(space, series))
 
 
 def _known_level(space: ParameterSpace, series: Series) -> Float[Array, ""] | None:
@@ -101,6 +105,10 @@ class Method(eqx.Module):
     def choices(self) -> dict[str, str]:
         """What a single fit's method chose, in plain words."""
         return {}
+
+    def fallback(self) -> Self | None:
+        """One finer resolution, to compile in beside this one where a call cannot be retried."""
+        return None
 
     def routed(self, problem: Problem) -> "Method":
         """The method with static choices made from the values of one problem, outside tracing."""

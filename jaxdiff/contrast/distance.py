@@ -17,12 +17,10 @@ from ..status import Status
 from ..transitions import Transition
 from ..transitions.backward import Grid
 from ..transitions.base import Characteristic
-from .summary import Summary, covariance, deconvolve
+from .summary import Field, Mass, Summary, covariance, deconvolve, spectrum_of
 from .tuning import Nodes
 
 _TOLERATED_SHIFT = 0.1  # standard errors by which a numerical error may move an estimate
-
-Field = Complex[Array, "lags frequencies states"]
 
 
 class Comparison(eqx.Module):
@@ -45,29 +43,36 @@ class Comparison(eqx.Module):
         return self.transition.characteristic(model, grid, x, nodes.times, nodes.v)
 
     def observed(self, z: Vector, summary: Summary) -> tuple[Array, Field]:
-        return deconvolve(summary, self.nodes, self.space.unpack(z)[1])
+        return deconvolve(spectrum_of(summary, self.nodes), self.nodes, self.space.unpack(z)[1])
 
-    def verdict(self, hessian: Matrix, gradient_cov: Matrix, pushes: Float[Array, "p errors"]) -> Int[Array, ""]:
+    def verdict(
+        self, hessian: Matrix, gradient_cov: Matrix, pushes: Float[Array, "p errors"]
+    ) -> Int[Array, ""]:
         """The status, given how much each numerical error could change the gradient."""
         errors = jnp.sqrt(jnp.diag(sandwich(hessian, gradient_cov)[0]))
         shifts = solve_positive(hessian, pushes) / errors[:, None]
-        if __import__("os").environ.get("SHIFTS"): return (jnp.minimum(jnp.abs(shifts).max(0)[-2:]*100,999).astype(int)*jnp.array([1000000,1000])).sum()
-        status = jnp.where((jnp.abs(shifts) > _TOLERATED_SHIFT).any(), Status.UNRESOLVED, Status.CONVERGED)
+        status = jnp.where(
+            (jnp.abs(shifts) > _TOLERATED_SHIFT).any(), Status.UNRESOLVED, Status.CONVERGED
+        )
         return jnp.where(self.diverges, Status.NO_CONTRAST, status)
 
 
 class Distance(Criterion):
     comparison: Comparison
-    mass: Float[Array, "lags 1 states"]
+    mass: Mass
     joint: Field
     count: Array
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison, self.count = comparison, comparison.series.count
-        self.mass, self.joint = comparison.observed(jnp.zeros_like(comparison.space.origin), comparison.summary)
+        self.mass, self.joint = comparison.observed(
+            jnp.zeros_like(comparison.space.origin), comparison.summary
+        )
 
     def _between(self, psi: Field, mass: Array, joint: Field) -> Float[Array, ""]:
-        return (self.comparison.nodes.weights * (jnp.conj(psi) * (mass * psi - 2 * joint)).real).sum()
+        return (
+            self.comparison.nodes.weights * (jnp.conj(psi) * (mass * psi - 2 * joint)).real
+        ).sum()
 
     def loss(self, z: Vector) -> Float[Array, ""]:
         return self._between(self.comparison.predicted(z).value, self.mass, self.joint)
@@ -91,14 +96,18 @@ class Distance(Criterion):
 
         # One pass gives the gradient's response to the parameters, the data and the errors.
         gradients = jax.grad(loss, argnums=(0, 1, 2))
-        _, (hessian, kernel, pushes) = with_slopes(lambda z: gradients(z, comparison.summary, jnp.zeros(2)), z)
+        _, (hessian, kernel, pushes) = with_slopes(
+            lambda z: gradients(z, comparison.summary, jnp.zeros(2)), z
+        )
         gradient_cov = covariance(kernel, comparison.series, comparison.nodes)
         status = comparison.verdict(hessian, gradient_cov, pushes)
         return Assessment(hessian, gradient_cov, status, comparison.report)
 
 
 def flat_real(fields: Complex[Array, "count ..."]) -> Float[Array, "count entries"]:
-    return jnp.concatenate([part.reshape(len(fields), -1) for part in (fields.real, fields.imag)], 1)
+    return jnp.concatenate(
+        [part.reshape(len(fields), -1) for part in (fields.real, fields.imag)], 1
+    )
 
 
 def with_slopes(function: Any, z: Vector) -> tuple[Any, Any]:

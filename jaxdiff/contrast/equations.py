@@ -1,11 +1,10 @@
-"""The contrast's estimating equations, optimally combined: for unknown noise, and to test a fit.
+"""The contrast's estimating equations, for when the noise level is unknown.
 
 Minimising the contrast over the noise level is biased, because the sampling error of the
-deconvolved summary grows with that level. Equations whose instruments come from the model, and
-are held fixed, have mean zero at the truth whatever the level.
+deconvolved summary grows with that level. So is minimising any norm of more equations than
+parameters. Here the instruments and their combination come from the model's expectation of the
+summary, and are held fixed: the equations then have mean zero at the truth.
 """
-
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -17,45 +16,32 @@ from ..numerics.driver import Matrix, Vector, least_squares
 from ..numerics.linear import solve_positive, whitening
 from ..parameters import NOISE_SD
 from ..sketch import Sketch
-from .distance import Comparison, Field, with_slopes
-from .summary import Summary, covariance
+from .distance import Comparison, flat_real, with_slopes
+from .summary import Field, Mass, Summary, convolve, covariance, deconvolve
 
 Instruments = Complex[Array, "q lags frequencies states"]
 
 
 class Equations(Criterion):
-    """Half the squared norm of the whitened equations, one for each instrument and lag."""
+    """Half the squared norm of one standardised equation for each parameter.
+
+    Attributes:
+        instruments: What each equation multiplies the residual by, the nodes' weights included.
+    """
 
     comparison: Comparison
     instruments: Instruments
-    whitening: Float[Array, "equations equations"]
-    spread: Float[Array, "equations equations"]
 
     @property
     def count(self) -> Array:
         return self.comparison.series.count
 
-    @classmethod
-    def at(cls, comparison: Comparison, z: Vector, psi: Field, instruments: Instruments) -> Self:
-        """Whiten by the equations' covariance at `z`, where the model predicts `psi`."""
-        series, nodes = comparison.series, comparison.nodes
-        instruments = nodes.weights * jnp.conj(instruments)
+    def _equations(self, psi: Field, z: Vector) -> Vector:
+        mass, joint = self.comparison.observed(z, self.comparison.summary)
+        return flat_real(self.instruments) @ flat_real((joint - mass * psi)[None])[0]
 
-        def totals(summary: Summary) -> Array:
-            return _moments(instruments, psi, *comparison.observed(z, summary)).sum(1)
-
-        kernel = jax.jacrev(totals)(comparison.summary)
-        spread = series.count * covariance(kernel, series, nodes, by_lag=True)
-        scale = jnp.diag(spread) + 1e-250
-        # The ridge discounts equations that repeat others to within the numerical error.
-        return cls(comparison, instruments, whitening(spread + jnp.diag(K['ridge'] * scale)), spread)
-
-    def _whitened(self, psi: Field, z: Vector) -> Float[Array, " equations"]:
-        observed = self.comparison.observed(z, self.comparison.summary)
-        return self.whitening @ _moments(self.instruments, psi, *observed).ravel()
-
-    def residuals(self, z: Vector) -> Float[Array, " equations"]:
-        return self._whitened(self.comparison.predicted(z).value, z)
+    def residuals(self, z: Vector) -> Vector:
+        return self._equations(self.comparison.predicted(z).value, z)
 
     def loss(self, z: Vector) -> Float[Array, ""]:
         return (self.residuals(z) ** 2).sum() / 2
@@ -64,39 +50,86 @@ class Equations(Criterion):
         return least_squares(self.residuals, z)
 
     def assess(self, z: Vector, cov: str) -> Assessment:
-        def residuals(z: Vector) -> tuple[Array, Array]:
-            psi, errors = self.comparison.predicted(z)
-            exact = self._whitened(psi, z)
-            return exact, jnp.stack([0 * exact, *(self._whitened(psi + e, z) - exact for e in errors)], 1)
+        comparison = self.comparison
 
-        (r, changes), (slopes, _) = with_slopes(residuals, z)
+        def residuals(z: Vector) -> tuple[Array, Field, Array]:
+            psi, errors = comparison.predicted(z)
+            exact = self._equations(psi, z)
+            changes = [self._equations(psi + error, z) - exact for error in errors]
+            return exact, psi, jnp.column_stack([jnp.zeros((len(z), 0)), *changes])
+
+        (r, psi, changes), (slopes, _, _) = with_slopes(residuals, z)
         hessian = slopes @ slopes.T
-        weights = slopes @ self.whitening
-        gradient_cov = weights @ self.spread @ weights.T / self.count
-        status = self.comparison.verdict(hessian, gradient_cov, slopes @ changes)
-        # In z, the logarithm of the level, a unit step changes its square by twice that square.
-        is_sd = np.array(self.comparison.space.names) == NOISE_SD
-        inverse = solve_positive(hessian, jnp.asarray(is_sd, dtype=float))
-        variance = (self.comparison.space.values(z) @ is_sd) ** 2
-        wants_negative = 2 * inverse @ (slopes @ r) > 1
-        edge_se = 2 * variance * jnp.sqrt(inverse @ gradient_cov @ inverse)
-        return Assessment(hessian, gradient_cov, status, self.comparison.report, edge_se=jnp.where(wants_negative, edge_se, jnp.nan))
+        gradient_cov = slopes @ spread(comparison, z, psi, self.instruments) @ slopes.T
+        status = comparison.verdict(hessian, gradient_cov, slopes @ changes)
+        # A unit of z, the level's logarithm, changes the noise variance by twice that variance.
+        is_sd = np.array(comparison.space.names) == NOISE_SD
+        variance = (comparison.space.values(z) @ is_sd) ** 2
+        response = 2 * solve_positive(hessian, jnp.asarray(is_sd, dtype=float))
+        at_edge = response @ (slopes @ r) > 1
+        edge_se = jnp.where(
+            at_edge, variance * jnp.sqrt(response @ gradient_cov @ response), jnp.nan
+        )
+        return Assessment(hessian, gradient_cov, status, comparison.report, edge_se=edge_se)
 
-from .tuning import K
+
+def by_lag(
+    instruments: Instruments, psi: Field, mass: Mass, joint: Field
+) -> Float[Array, "q lags"]:
+    """Each lag's share of each instrument's equation."""
+    return (jnp.conj(instruments) * (joint - mass * psi)).real.sum((2, 3))
 
 
-def _moments(instruments: Instruments, psi: Field, mass: Array, joint: Field) -> Float[Array, "q lags"]:
-    return (instruments * (joint - mass * psi)).real.sum((2, 3))
+def spread(
+    comparison: Comparison,
+    z: Vector,
+    psi: Field,
+    instruments: Instruments,
+    *,
+    each_lag: bool = False,
+) -> Float[Array, "equations equations"]:
+    """The covariance of the instruments' equations, or of each lag's share of them."""
+
+    def totals(summary: Summary) -> Array:
+        return by_lag(instruments, psi, *comparison.observed(z, summary)).sum(1)
+
+    kernel = jax.jacrev(totals)(comparison.summary)
+    return covariance(kernel, comparison.series, comparison.nodes, each_lag=each_lag)
+
+
+def expected_slopes(
+    comparison: Comparison, z: Vector, psi: Field, slopes: Instruments, instruments: Instruments
+) -> Float[Array, "p equations"]:
+    """How each lag's equations would change with `z`, were the data just as the model expects."""
+    space, nodes = comparison.space, comparison.nodes
+    mass, noise = comparison.observed(z, comparison.summary)[0], space.unpack(z)[1]
+    expected = None if noise is None else convolve(mass, mass * psi, nodes, noise)
+
+    def equations(change: Vector) -> Array:
+        seen = mass, mass * psi
+        if expected is not None and space.is_noise.any():
+            seen = deconvolve(expected, nodes, space.unpack(z + change)[1])
+        return by_lag(instruments, psi + jnp.tensordot(change, slopes, 1), *seen).ravel()
+
+    return with_slopes(equations, jnp.zeros_like(z))[1]
 
 
 def for_unknown_noise(comparison: Comparison, sketch: Sketch, z: Vector) -> Equations:
-    """The contrast's own equations for the model, and the expected effect of more noise."""
+    """The best combination, near `z`, of each lag's equations for the model and for the noise."""
     psi, slopes = with_slopes(lambda z: comparison.predicted(z).value, z)
     nodes, is_noise = comparison.nodes, comparison.space.is_noise
-    v, step = nodes.v.values, nodes.x[1] - nodes.x[0]
-    gradient = jnp.gradient(psi, axis=-1) / step
+    v, gradient = nodes.v.values, jnp.gradient(psi, axis=-1) / (nodes.x[1] - nodes.x[0])
     # What the residual gains as the noise variance does, if the state is about normal.
     score = (sketch.centre - nodes.x) / sketch.spread**2
-    blur = v**2 * psi - 1j * v * gradient - K['score'] * score * (gradient + 1j * v * psi)
-    extra = [blur * (v * sketch.spread) ** (2 * k) for k in range(is_noise.sum())]
-    return Equations.at(comparison, z, psi, jnp.concatenate([slopes[~is_noise], jnp.stack(extra)]))
+    blur = v**2 * psi - 1j * v * gradient - score * (gradient + 1j * v * psi)
+    for_noise = jnp.stack([blur * v ** (2 * k) for k in range(is_noise.sum())])
+    candidates = nodes.weights * jnp.concatenate([slopes[~is_noise], for_noise])
+
+    cov = spread(comparison, z, psi, candidates, each_lag=True)
+    # The ridge keeps the combination from leaning on small differences between like equations.
+    ridged = cov + jnp.diag(0.01 * jnp.diag(cov) + 1e-250)
+    mix = solve_positive(ridged, expected_slopes(comparison, z, psi, slopes, candidates).T).T
+    mixed = comparison.series.count * mix @ cov @ mix.T
+    mix = whitening(mixed + jnp.diag(1e-12 * jnp.diag(mixed) + 1e-250)) @ mix
+    mix = mix.reshape(len(z), *candidates.shape[:2])
+    return Equations(comparison, jnp.einsum("pql,qlvx->plvx", mix, candidates))

@@ -24,7 +24,7 @@ from .summary import summarise
 
 _HARMONICS = (12, 20, 40)
 _GRIDS = (20, 36, 64)
-_ROUNDS = tuning.K.get("rounds", 2)  # of choosing instruments and solving, when the noise is unknown
+_ROUNDS = 2  # of choosing instruments and solving, when the noise is unknown
 _AUTOMATIC = Hermite()
 
 
@@ -75,9 +75,15 @@ class Contrast(Method):
         self.bandwidth = _one_a_lag("bandwidth", bandwidth, size)
         self.weights = _one_a_lag("weights", weights, size)
         self.window = None if window is None else jnp.asarray(window, dtype=float)
-        if window is not None and not (np.shape(window) == (2,) and (is_traced(window) or window[0] < window[1])):
+        if window is not None and not (
+            np.shape(window) == (2,) and (is_traced(window) or window[0] < window[1])
+        ):
             raise ValueError(f"window = {window}: give (low, high) with low < high, or None.")
-        self._smooth, self._flat, self._level = bandwidth is None and not resistant, window is not None, 0
+        self._smooth, self._flat, self._level = (
+            bandwidth is None and not resistant,
+            window is not None,
+            0,
+        )
 
     @classmethod
     def paper(cls, transition: Transition = _AUTOMATIC) -> Self:
@@ -91,11 +97,32 @@ class Contrast(Method):
     def outlier_share(self) -> float:
         return 0.1 if self.resistant else 0.0
 
+    @property
+    def choices(self) -> dict[str, str]:
+        def listed(values: Any) -> str:
+            return ", ".join(f"{value:.3g}" for value in np.asarray(values))
+
+        transition = type(self.transition).__name__
+        if isinstance(self.transition, Hermite):
+            centring = "centred" if self.transition.centred else "uncentred"
+            transition = f"Hermite series of order {self.transition.order}, {centring}"
+        return {
+            "transition": transition,
+            "lags": ", ".join(map(str, np.asarray(self.lags))),
+            "weights": listed(self.weights),
+            "bandwidths": listed(self.bandwidth) + ", resistant to outliers" * self.resistant,
+            "window": " to ".join(f"{end:.4g}" for end in np.asarray(self.window)),
+        }
+
     def _resolution(self) -> tuning.Resolution:
         harmonics = _HARMONICS[self._level]
         return tuning.Resolution(
-            harmonics=max(harmonics, 40) if self._flat else harmonics if self._smooth else max(harmonics, 20),
-            frequencies=tuning.K.get("nv", 3) if self._smooth else 20,
+            harmonics=max(harmonics, 40)
+            if self._flat
+            else harmonics
+            if self._smooth
+            else max(harmonics, 20),
+            frequencies=3 if self._smooth else 20,
             grid=_GRIDS[self._level],
         )
 
@@ -103,9 +130,11 @@ class Contrast(Method):
         waves = self._resolution().frequencies * len(space.names)
         return 2**20 + 64 * waves * min(rows, 2048) + 48 * rows
 
-    def adapted(self, space: ParameterSpace, series: Series) -> tuple[Method, Series]:
+    def adapted(self, space: ParameterSpace, series: Series) -> tuple[Self, Series]:
         if series.y_sd is not None:
-            raise ValueError("The contrast needs one noise level for all rows: use Likelihood() with `y_sd`.")
+            raise ValueError(
+                "The contrast needs one noise level for all rows: use Likelihood() with `y_sd`."
+            )
         if space.is_noise.any() and self.lags is not None and self.lags.shape[-1] < 2:
             raise ValueError(
                 "One lag cannot tell the noise from the volatility. Give the noise level, as in "
@@ -124,25 +153,47 @@ class Contrast(Method):
             )
 
     def refined(self, found: Any) -> Self | None:
-        return self._with(_level=self._level + 1) if self._level + 1 < len(_GRIDS) else None
+        return self.at_level(self._level + 1) if self._level + 1 < len(_GRIDS) else None
+
+    def fallback(self) -> Self | None:
+        return self.refined(None)
+
+    def at_level(self, level: int) -> Self:
+        return self._with(_level=level)
 
     def compare(self, problem: Problem) -> Comparison:
         """Make the choices left open, and read the series."""
         sketch, series = problem.sketch, problem.series
         lags = tuning.choose_lags(problem) if self.lags is None else jnp.asarray(self.lags)
         times = lags * series.dt
-        weights = tuning.choose_weights(sketch, lags, series.dt) if self.weights is None else self.weights
+        weights = (
+            tuning.choose_weights(sketch, lags, series.dt) if self.weights is None else self.weights
+        )
         bandwidth, diverges = self.bandwidth, jnp.array(False)
         if bandwidth is None:
             bandwidth = tuning.choose_bandwidth(sketch, times, self.resistant)
         else:
-            diverges = tuning.diverges(sketch, problem.space.unpack(problem.start)[1], times, bandwidth)
+            diverges = tuning.diverges(
+                sketch, problem.space.unpack(problem.start)[1], times, bandwidth
+            )
         if problem.space.is_noise.any():
             weights = jnp.ones(len(lags)) / len(lags)  # the equations weigh themselves
         resolution = self._resolution()
-        nodes, window = tuning.place_nodes(problem, lags, weights, bandwidth, self.window if self._flat else None, resolution, self._smooth)
+        nodes, window = tuning.place_nodes(
+            problem,
+            lags,
+            weights,
+            bandwidth,
+            self.window if self._flat else None,
+            resolution,
+            self._smooth,
+        )
         report = self._with(
-            transition=self.transition.settled(resolution.grid), lags=lags, bandwidth=bandwidth, window=window, weights=weights
+            transition=self.transition.settled(resolution.grid),
+            lags=lags,
+            bandwidth=bandwidth,
+            window=window,
+            weights=weights,
         )
         summary = summarise(series, nodes)
         return Comparison(problem.space, series, nodes, summary, self.transition, report, diverges)
@@ -163,23 +214,27 @@ class Contrast(Method):
             z = jnp.where(problem.space.is_noise, jnp.maximum(z, -1.5), z)
             equations = for_unknown_noise(comparison, problem.sketch, z)
             minimum = minimise(equations, z, optimizer)
-            return minimum.z, (equations.instruments, equations.whitening, equations.spread, minimum)
+            return minimum.z, (equations.instruments, minimum)
 
         rounds = jax.lax.scan(round_from, problem.start, length=_ROUNDS)[1]
-        *fields, minimum = jax.tree.map(lambda leaf: leaf[-1], rounds)
-        return Equations(comparison, *fields), minimum
+        instruments, minimum = jax.tree.map(lambda leaf: leaf[-1], rounds)
+        return Equations(comparison, instruments), minimum
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
         for field in dataclasses.fields(self):
-            object.__setattr__(changed, field.name, changes.get(field.name, getattr(self, field.name)))
+            object.__setattr__(
+                changed, field.name, changes.get(field.name, getattr(self, field.name))
+            )
         return changed
 
 
 def _checked_lags(lags: Any) -> np.ndarray:
     values = np.atleast_1d(lags)
     whole = values.ndim == 1 and values.size > 0 and np.issubdtype(values.dtype, np.integer)
-    if not (whole and values[0] >= 1 and (np.diff(values) > 0).all()) or (np.ndim(lags) == 0 and lags != 1):
+    if not (whole and values[0] >= 1 and (np.diff(values) > 0).all()) or (
+        np.ndim(lags) == 0 and lags != 1
+    ):
         raise ValueError(f"lags = {lags}: list increasing whole numbers of rows, as in (1, 2, 4).")
     return values
 
@@ -188,6 +243,10 @@ def _one_a_lag(name: str, values: Any, size: int) -> Any:
     if values is None:
         return None
     values = jnp.asarray(values, dtype=float)
-    if values.shape not in {(), (size,)} or not (is_traced(values) or ((values >= 0) & (values < np.inf)).all()):
-        raise ValueError(f"{name} = {values}: give one value of zero or more, or one for each of the {size} lags.")
+    if values.shape not in {(), (size,)} or not (
+        is_traced(values) or ((values >= 0) & (values < np.inf)).all()
+    ):
+        raise ValueError(
+            f"{name} = {values}: give one value of zero or more, or one for each of the {size} lags."
+        )
     return jnp.broadcast_to(values, size)

@@ -19,9 +19,11 @@ from ..series import Series
 from .tuning import Nodes
 
 Summary = Float[Array, "lags increment_waves level_waves"]
+Spectrum = Complex[Array, "lags frequencies_and_zero states"]
+Mass = Float[Array, "lags 1 states"]
+Field = Complex[Array, "lags frequencies states"]
 
-import os
-_BLOCK = int(os.environ.get('BLOCK',256))  # rows whose waves are held at once
+_BLOCK = 256  # rows whose waves are held at once
 _MOST_SCORES = 2**14  # longer series have their scores summed in groups
 
 
@@ -51,7 +53,9 @@ def _map_blocks(job: Callable[[Array, Array], Any], series: Series, nodes: Nodes
         # A sine is a cosine a quarter turn on, so one expression makes every wave.
         level_waves = cos_sin(2 * np.pi / nodes.period * level_orders * level - level_phases)[0]
         waves = cos_sin(nodes.spacing[:, None, None] * orders * increment[:, None] - phases)[0]
-        return job(level_waves, jnp.where(jnp.where(orders == 0, paired[:, None], near), waves, 0.0))
+        return job(
+            level_waves, jnp.where(jnp.where(orders == 0, paired[:, None], near), waves, 0.0)
+        )
 
     if len(y) == size:
         return block(jnp.array(0))[None]
@@ -68,16 +72,16 @@ def covariance(
     series: Series,
     nodes: Nodes,
     *,
-    by_lag: bool = False,
+    each_lag: bool = False,
 ) -> Float[Array, "q q"]:
-    """The covariance of linear functions of the summary; `by_lag`, of each lag's share."""
+    """The covariance of linear functions of the summary; `each_lag`, of each lag's share."""
     group = min(1 << (series.y.size // _MOST_SCORES).bit_length() >> 1 or 1, series.y.shape[1], 64)
 
     def scores(level: Array, increment: Array) -> Array:
         # Spelled out, since XLA sums slowly over a short axis that is not the last.
         products = kernel @ level
         each = sum(products[:, :, k] * increment[:, k] for k in range(increment.shape[1]))
-        each = each.reshape(-1, each.shape[-1]) if by_lag else sum(jnp.unstack(each, axis=1))
+        each = each.reshape(-1, each.shape[-1]) if each_lag else sum(jnp.unstack(each, axis=1))
         return each.reshape(len(each), -1, group).sum(-1).T
 
     grouped = _map_blocks(scores, series, nodes)
@@ -89,22 +93,41 @@ def covariance(
     return total / series.count**2
 
 
-def deconvolve(
-    summary: Summary, nodes: Nodes, noise: Noise | None
-) -> tuple[Float[Array, "lags 1 states"], Complex[Array, "lags frequencies states"]]:
+def _harmonics(nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
+    """The signed order of each harmonic, and the matrix from nodes to harmonics."""
+    states = len(nodes.x)
+    order = np.fft.fftfreq(states, 1 / states).round()
+    return order, np.exp(2j * np.pi / states * np.outer(np.arange(states), order))
+
+
+def _frequencies(nodes: Nodes) -> tuple[Array, Array]:
+    """The frequency that each entry of a spectrum has in a pair's first and second value."""
+    v = jnp.pad(nodes.v.values, ((0, 0), (1, 0), (0, 0)))
+    return 2 * np.pi / nodes.period * _harmonics(nodes)[0] - v, v
+
+
+def spectrum_of(summary: Summary, nodes: Nodes) -> Spectrum:
+    """The mean of exp(ip Y + iv ΔY), for v = 0 and each frequency."""
+    count, order = nodes.resolution.frequencies, _harmonics(nodes)[0]
+    chosen = np.abs(order) == np.arange(1, nodes.resolution.harmonics + 1)[:, None]
+    waves = summary[:, 1 : count + 1] + 1j * summary[:, count + 1 :]
+    to_complex = np.vstack([order == 0, chosen, 1j * np.sign(order) * chosen])
+    return jnp.concatenate([summary[:, :1], waves], axis=1) @ to_complex
+
+
+def deconvolve(spectrum: Spectrum, nodes: Nodes, noise: Noise | None) -> tuple[Mass, Field]:
     """Unbiased estimates of the state's mass at each node, and of that mass times ψ(x, v)."""
-    count, states = nodes.resolution.frequencies, len(nodes.x)
-    order = np.fft.fftfreq(states, 1 / states)
-    half = np.arange(1, nodes.resolution.harmonics + 1)[:, None]
-    to_complex = np.vstack([order == 0, np.abs(order) == half, 1j * np.sign(order) * (np.abs(order) == half)])
-    waves = jnp.concatenate([summary[:, :1], summary[:, 1 : count + 1] + 1j * summary[:, count + 1 :]], 1)
-    spectrum = waves @ to_complex
     if noise is not None:
-        v = jnp.pad(nodes.v.values, ((0, 0), (1, 0), (0, 0)))
-        p = 2 * np.pi / nodes.period * order
-        spectrum *= _inverse(noise, p - v, nodes.cutoff) * _inverse(noise, v, nodes.cutoff)
-    masses = spectrum @ (np.exp(-2j * np.pi / states * np.outer(order, np.arange(states))) / states)
+        first, second = _frequencies(nodes)
+        spectrum *= _inverse(noise, first, nodes.cutoff) * _inverse(noise, second, nodes.cutoff)
+    masses = spectrum @ (np.conj(_harmonics(nodes)[1]).T / len(nodes.x))
     return masses[:, :1].real, masses[:, 1:]
+
+
+def convolve(mass: Mass, joint: Field, nodes: Nodes, noise: Noise) -> Spectrum:
+    """The inverse of `deconvolve`: the spectrum to expect under this noise."""
+    first, second = (noise.characteristic_function(u) for u in _frequencies(nodes))
+    return jnp.concatenate([mass, joint], axis=1) @ _harmonics(nodes)[1] * first * second
 
 
 def _inverse(noise: Noise, u: Array, cutoff: Array) -> Array:

@@ -1,7 +1,6 @@
 """The lags, bandwidths, window and weights, chosen from a sketch of the data."""
 
-import os, json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,10 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 from ..estimating import Problem
 from ..noise import Noise
 from ..sketch import Bins, Sketch
-from ..transitions.backward import Grid
 from ..transitions.base import Frequencies
 
-K = dict(ridge=1e-4, score=1., grow=.7, lin=1.0, h=.35, edge=1.5, inset=1.0, wall=2.0, power=2.0, decay=3.0, dv=0.9, cut=1.0, grid=1.5) | json.loads(os.environ.get("KNOBS", "{}"))
+_EDGE = 1.5  # the width of the window's edges, in noise sds; sharper ones would amplify the noise
 
 
 class Resolution(NamedTuple):
@@ -77,7 +75,9 @@ def choose_weights(sketch: Sketch, lags: Int[Array, " lags"], dt: Array) -> Floa
     ratio = sketch.noise_sd**2 / (sketch.diffusivity * sketch.shortest)
     # The variance of a squared-increment estimate, for Brownian motion with noise.
     variance = (4 * steps + 2 / steps) / 3 + 8 * ratio / steps + 12 * (ratio / steps) ** 2
-    weights = (variance.min() / variance) ** K["power"] * jnp.exp(-K["decay"] * sketch.rate * dt * (lags - lags.min()))
+    weights = (variance.min() / variance) ** 2 * jnp.exp(
+        -3 * sketch.rate * dt * (lags - lags.min())
+    )
     return weights / weights.sum()
 
 
@@ -88,7 +88,7 @@ def choose_bandwidth(sketch: Sketch, times: Array, resistant: bool) -> Float[Arr
     """
     if resistant:
         return jnp.sqrt(sketch.noise_sd**2 + 0.1 * sketch.variogram(times))
-    share = K["h"] * (times / times.min()) ** K["grow"] + K["lin"] / (1 + (_curvature(sketch.bins) / 0.01) ** 2)
+    share = 0.35 * (times / times.min()) ** 0.7 + 1 / (1 + (_curvature(sketch.bins) / 0.01) ** 2)
     return jnp.sqrt(sketch.noise_sd**2 + share * sketch.variogram(times))
 
 
@@ -122,10 +122,12 @@ def place_nodes(
     signal = sketch.step_variance(times)
     if smooth:
         # Each frequency gives a valid equation, and under a wide kernel a few say it all.
-        spacing, longest = K["dv"] / jnp.sqrt(bandwidth**2 + signal), jnp.full(len(lags), jnp.inf)
+        spacing, longest = 0.9 / jnp.sqrt(bandwidth**2 + signal), jnp.full(len(lags), jnp.inf)
     else:
         kernel = signal + 2 * bandwidth**2
-        kernel = jnp.maximum(kernel - sketch.noise_sd**2 * (1 + jnp.exp(-2 * sketch.rate * times)), 0.2 * kernel)
+        kernel = jnp.maximum(
+            kernel - sketch.noise_sd**2 * (1 + jnp.exp(-2 * sketch.rate * times)), 0.2 * kernel
+        )
         spacing = 6.5 / jnp.sqrt(kernel) / resolution.frequencies
         longest = np.pi / spacing
     v = Frequencies(spacing, resolution.frequencies).values
@@ -133,9 +135,9 @@ def place_nodes(
     # Scaled so that an error in the mean costs what it would in a normal log-likelihood.
     unit = (smoothing * v**2 * jnp.exp(-signal[:, None, None] * v**2)).sum((1, 2))
     scale = lag_weights / (2 * sketch.variogram(times) * unit)
-    span = jnp.array([window[0] - K["grid"] * edge, window[1] + K["grid"] * edge])
+    span = jnp.array([window[0] - 1.5 * edge, window[1] + 1.5 * edge])
     span = jnp.array([jnp.minimum(span[0], sketch.low), jnp.maximum(span[1], sketch.high)])
-    cutoff = jnp.where(bandwidth.max() > 0, K["cut"] * jnp.minimum(problem.series.count**-0.5, 0.03), 1e-8)
+    cutoff = jnp.where(bandwidth.max() > 0, jnp.minimum(problem.series.count**-0.5, 0.03), 1e-8)
     weights = scale[:, None, None] * smoothing * shape
     return Nodes(lags, times, x, spacing, weights, longest, span, cutoff, resolution), window
 
@@ -144,16 +146,16 @@ def _window(problem: Problem, asked: Array | None, states: int) -> tuple[Array, 
     """The width of the window's edges, and their places."""
     sketch, support = problem.sketch, problem.space.unpack(problem.start)[0].support
     noise, length = sketch.noise_sd, sketch.high - sketch.low
-    # Edges sharper than the noise would amplify it; sharper than the nodes, they would alias.
-    edge = jnp.maximum(K["edge"] * noise, length / (states - 8 if asked is None else states / 1.5 - 16))
+    # Edges sharper than the nodes would alias. A flat window needs room for softer ones.
+    edge = jnp.maximum(_EDGE * noise, length / (states - 8 if asked is None else states / 1.5 - 16))
     outward = np.array([-1.0, 1.0])
     extremes = jnp.array([sketch.low, sketch.high])
     if asked is None:
-        window = extremes + outward * (edge - K["edge"] * noise - jnp.minimum(K["inset"] * noise, length / 4))
+        window = extremes + outward * (edge - _EDGE * noise - jnp.minimum(noise, length / 4))
     else:
         window = jnp.clip(asked, *(extremes + 5 * outward * edge))
     # Deconvolution reads the transition a little beyond the window, so that must be inside.
-    room = jnp.minimum(K["wall"] * K["edge"] * noise, jnp.diff(support.ends)[0] / 3)
+    room = jnp.minimum(2 * _EDGE * noise, jnp.diff(support.ends)[0] / 3)
     window = jnp.where(noise > 0, support.clip(window, room), window)
     window = jnp.array([window[0], jnp.maximum(window[1], window[0] + edge)])
     return edge, window
@@ -167,7 +169,9 @@ def diverges(
         return jnp.array(False)
     width = jnp.sqrt(sketch.step_variance(times) + 2 * bandwidth**2)
     v = np.linspace(0.0, 20.0, 201)[1:, None] / width
-    here, before = (noise.characteristic_function(u) for u in (v, v * jnp.exp(-sketch.rate * times)))
+    here, before = (
+        noise.characteristic_function(u) for u in (v, v * jnp.exp(-sketch.rate * times))
+    )
     outgrown = jnp.abs(here * before)[-1] < np.exp(-(20.0**2) / 2)
     crosses_zero = ((here.real < 0) & (here.imag == 0)).any(axis=0) & (bandwidth == 0)
     return (outgrown | crosses_zero).any()

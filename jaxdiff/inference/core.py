@@ -109,7 +109,7 @@ def estimate_one(plan: Plan, series: Series) -> Fit:
     while method is not None:
         fit = solve_one(problem, fault, method, plan.optimizer, plan.cov)
         if is_traced(fit.code):
-            return fit
+            return _with_fallback(fit, plan._replace(method=method), solve_one, problem, fault)
         method = method.refined(fit.method) if fit.code == Status.UNRESOLVED else None
     return fit if is_traced(fit) else on_host(fit)
 
@@ -121,10 +121,27 @@ def estimate_each(plan: Plan, series: Series) -> Fit:
     problem = dataclasses.replace(problem, series=series)
     fits = solve_each(problem, fault, plan.method, plan.optimizer, plan.cov)
     if is_traced(fits):
-        return fits
+        return _with_fallback(fits, plan, solve_each, problem, fault)
     fits = on_host(fits)
     _retry(fits, np.arange(len(fault)), plan, (problem, fault))
     return fits
+
+
+def _with_fallback(fit: Fit, plan: Plan, solver: Any, problem: Problem, fault: Array) -> Fit:
+    """Under tracing, the first retry as a branch of the program."""
+    if (finer := plan.method.fallback()) is None:
+        return fit
+    unresolved = fit.code == Status.UNRESOLVED
+    arrays, rest = eqx.partition(fit, eqx.is_array)
+    leaves, structure = jax.tree.flatten(arrays)
+
+    def retried() -> list[Array]:
+        again = eqx.filter(solver(problem, fault, finer, plan.optimizer, plan.cov), eqx.is_array)
+        pairs = zip(jax.tree.leaves(again), leaves, strict=True)
+        return [jnp.where(unresolved.T, new.T, old.T).T for new, old in pairs]
+
+    leaves = jax.lax.cond(unresolved.any(), retried, lambda: leaves)
+    return eqx.combine(jax.tree.unflatten(structure, leaves), rest)
 
 
 def _retry(fits: Fit, members: Int[np.ndarray, " members"], plan: Plan, inputs: Any) -> None:

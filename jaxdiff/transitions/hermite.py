@@ -42,7 +42,9 @@ def _product(first: Float[Array, "terms ..."], second: Array, stride: int = 1) -
     """The power series first(λ) second(λ^stride), cut to the length of the first."""
     size = len(first)
     padded = jnp.concatenate([jnp.zeros_like(first), first])
-    return sum(padded[size - stride * j : 2 * size - stride * j] * second[j] for j in range(len(second)))
+    return sum(
+        padded[size - stride * j : 2 * size - stride * j] * second[j] for j in range(len(second))
+    )
 
 
 def _exponential(rate: Float[Array, "..."], count: int) -> Float[Array, "count ..."]:
@@ -155,7 +157,12 @@ def _transform(
     start = jnp.broadcast_to(x, (2, *series.shift.shape))
     states = jax.lax.scan(march, start, np.arange(count + 3) < 3)[1][2:]
     z = spacing * np.outer(np.arange(count + 1), [-1, 1]).ravel()[1:]
-    rule = spacing * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) * np.array(_hermite_polynomials(z, terms))
+    rule = (
+        spacing
+        * np.exp(-(z**2) / 2)
+        / np.sqrt(2 * np.pi)
+        * np.array(_hermite_polynomials(z, terms))
+    )
     masses = jnp.tensordot(rule.T, series.eta, 1)
     increments = states.reshape(-1, *series.shift.shape)[1:] - x
     cos, sin = cos_sin(v.values * increments[:, :, None])

@@ -19,12 +19,10 @@ def checks(fit: "Fit") -> list[Check]:
     if fit.count <= _FEWEST + len(fit.data.y):
         return []
     try:
-        table = filtering.residuals(fit)
+        residuals, thinning = filtering.residuals(fit), thinning_check(fit)
     except ValueError as error:  # a contrast can fit what the likelihood's filter cannot resolve
-        found = [Check("residuals", np.nan, f"The residuals could not be computed. {error}")]
-    else:
-        found = list(residual_checks(Residuals.of(fit.data, table), fit.noise is not None))
-    thinning = thinning_check(fit)
+        return [Check("residuals", np.nan, f"The model could not be checked. {error}")]
+    found = list(residual_checks(Residuals.of(fit.data, residuals), fit.noise is not None))
     return found if thinning is None else [*found, thinning]
 
 

@@ -26,6 +26,7 @@ from .derived import Estimate, critical_value
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from .goodness import GoodnessOfFit
     from .profiling import NoiseTest
 
 _STATUSES = np.array(list(Status), dtype=object)
@@ -206,6 +207,12 @@ class Fit(eqx.Module):
         from .diagnostics import table
 
         return table(self._single)
+
+    def goodness_of_fit(self) -> "GoodnessOfFit":
+        """One chi-square test of the model and the noise law together; it works on a batch too."""
+        from .goodness import goodness_of_fit
+
+        return goodness_of_fit(self)
 
     def profile_interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """The likelihood-ratio interval of one parameter: slower, but better in a short series."""

@@ -3,13 +3,19 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from scipy import stats
 
+from ..likelihood.criterion import NegativeLoglik
+from ..numerics.compiling import compiled
+from ..numerics.driver import Vector
 from ..series import Series
-from ..status import Status
+from . import filtering
 from .refitting import refit
-from .whiteness import Check
+from .whiteness import ALARM, Check
 
 if TYPE_CHECKING:
     from .result import Fit
@@ -24,24 +30,23 @@ def thinning_check(fit: "Fit") -> Check | None:
     if stride is None or not fit.converged or any("[" in name for name in fit.names):
         return None
     thin = refit(fit, thinned(fit.data, stride))
-    # Errors near zero noise understate how far the other estimates can move.
-    if not (thin.code == Status.CONVERGED or thin.code == fit.code == Status.NOISE_AT_ZERO):
+    if not thin.converged:
         return None
     before, after = np.asarray(fit.estimate), np.asarray(thin.estimate)
-    errors, full_errors = np.sqrt(np.diag(thin.cov)), np.sqrt(np.diag(fit.cov))
     # The two estimates share data, so their difference varies no more than the looser of them.
-    # A positive estimate's error is in proportion to it, so those are compared as logarithms.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        plain = (after - before) / np.maximum(errors, full_errors)
-        logs = np.log(after / before) / np.maximum(errors / after, full_errors / before)
-    positive = np.array([span.low == 0 for span in fit.space.ranges])
-    scores = np.nan_to_num(np.abs(np.where(positive, logs, plain)))
-    large = np.abs(after - before) > 0.05 * np.abs(before)
-    worst = int(np.argmax(scores * large))
+    errors = np.sqrt(np.fmax(np.diag(thin.cov), np.diag(fit.cov)))
+    scores = np.nan_to_num(np.abs(after - before) / errors)
+    p_value = min(2 * len(scores) * stats.norm.sf(scores.max()), 1.0)
+    moved = (2 * len(scores) * stats.norm.sf(scores) < ALARM) & (
+        np.abs(after - before) > 0.05 * np.abs(before)
+    )
+    if moved.any():
+        # Thinning blurs noise with volatility along a curved ridge, where errors mislead. So the
+        # thinned series must also reject the full estimates by its likelihood.
+        fall = np.nan_to_num(_fall(filtering.likelihood_at(thin), before), nan=np.inf)
+        p_value = max(p_value, stats.chi2.sf(2 * fall, len(scores)))
     moves = ", ".join(
-        f"{name} from {before[i]:.4g} to {after[i]:.4g}"
-        for i, name in enumerate(fit.names)
-        if i == worst or (scores[i] > 3 and large[i])
+        f"{fit.names[i]} from {before[i]:.4g} to {after[i]:.4g}" for i in np.flatnonzero(moved)
     )
     remedy = (
         "Measurement noise does this: fit with noise=Gaussian()."
@@ -50,12 +55,20 @@ def thinning_check(fit: "Fit") -> Check | None:
     )
     return Check.of(
         "thinning",
-        min(2 * len(scores) * stats.norm.sf(scores[worst] if large.any() else scores.max()), 1.0),
-        large.any(),
+        p_value,
+        moved.any(),
         f"The estimates move when the series is thinned to one observation in {stride}: {moves}. "
         f"The model does not hold at every time scale. {remedy} For the slower motion, thin the "
         f"series (y[::{stride}] with {stride} * dt, and further) until the estimates settle.",
     )
+
+
+@compiled
+def _fall(criterion: NegativeLoglik, values: Vector) -> Float[Array, ""]:
+    """How far the log-likelihood at `values` lies below that at the criterion's own estimate."""
+    z = jnp.nan_to_num(criterion.space.coordinates(values), neginf=-8.0)  # a noise level of zero
+    losses = jax.lax.map(criterion.loss, jnp.stack([z, 0 * z]))
+    return criterion.count * (losses[0] - losses[1])
 
 
 def thinned(series: Series, stride: int) -> Series:

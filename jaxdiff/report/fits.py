@@ -123,11 +123,11 @@ def surface_plot(
     """Contours of a loss above its least value; `rise` has a row for each of the second grid."""
     ax = ax or panels(1, (5.2, 3.9))[1][0]
     # Evenly spaced in the root, so that a quadratic bowl shows evenly spaced rings.
-    levels = np.nanmax(rise) * np.linspace(0, 1, 13) ** 2
-    filled = ax.contourf(*grids, rise, levels=levels, cmap="Blues_r", norm="linear")
+    levels = np.nanquantile(rise, 0.9) * np.linspace(0, 1, 13) ** 2
+    filled = ax.contourf(*grids, rise, levels=levels, cmap="Blues_r", norm="linear", extend="max")
     ax.contour(*grids, rise, levels=levels[1:], colors="white", linewidths=0.5)
     ax.plot(*estimate, "+", color=colour(4), markersize=12, markeredgewidth=2)
-    ax.figure.colorbar(filled, ax=ax, label=label, format="%.2g")
+    ax.figure.colorbar(filled, ax=ax, label=label, format="%.3g")
     ax.set(xlabel=plain(names[0]), ylabel=plain(names[1]))
     ax.xaxis.set_major_locator(MaxNLocator(5))
     return ax
@@ -148,4 +148,5 @@ def _band(ax: Axes, band: Band, shade: str, label: str | None = None, width: flo
 def _time_axis(ax: Axes, t: Any, label: str) -> None:
     ax.set_xlabel(plain(label))
     if np.asarray(t).dtype.kind == "M":
+        ax.xaxis.set_major_locator(mdates.AutoDateLocator(minticks=3, maxticks=8))
         ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(ax.xaxis.get_major_locator()))

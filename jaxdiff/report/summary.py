@@ -66,8 +66,8 @@ class Summary:
                 ratio = abs(row["estimate"]) / row["std_err"] if row["std_err"] > 0 else 1.0
                 digits = 2 + int(math.log10(ratio)) if 1e3 < ratio < 1e14 else 5
                 for column in ("estimate", "low", "high"):
-                    shown.loc[name, column] = number(row[column], digits)
-                shown.loc[name, "std_err"] = number(row["std_err"], 3)
+                    shown.loc[name, column] = _padded(row[column], digits)
+                shown.loc[name, "std_err"] = _padded(row["std_err"], 3)
         return shown.rename_axis(index=None)
 
 
@@ -75,6 +75,11 @@ def number(value: Any, digits: int = 5) -> str:
     if not isinstance(value, float):
         return str(value)
     return "-" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def _padded(value: float, digits: int) -> str:
+    """With trailing zeros, which here say how well the number is known."""
+    return f"{value:#.{digits}g}".removesuffix(".") if abs(value) > 0 else number(value)
 
 
 def _wrap(lead: str, text: str) -> str:

@@ -166,15 +166,18 @@ class _Chain(NamedTuple):
         margin = 1e-3 * (high - low)
         return (low - margin > self.walls.ends[0]) & (high + margin < self.walls.ends[1])
 
-    def run(self, track: Track, rule: _Rule) -> tuple[Array, Float[Array, "time nodes"]]:
-        """Each row's log-density, and the filter's mass at its nodes."""
+    def run(
+        self, track: Track, rule: _Rule, marginal: bool = False
+    ) -> tuple[Array, Float[Array, "time nodes"]]:
+        """Each row's log-density, and the filter's masses, which are `marginal` laws if asked."""
         first = jnp.argmax(track.observed)
         opening = rule.log_weights[first] + self.initial.log_density(
             self.kernel.model, rule.x[first]
         )
         start = jax.nn.softmax(opening)
-        # One grid that resolves the transition density is enough.
-        spacing = jnp.minimum(rule.spacing, jnp.roll(rule.spacing, 1))
+        # The likelihood sums over both rows, so either may resolve the density between them.
+        spacing = jnp.roll(rule.spacing, 1)
+        spacing = spacing if marginal else jnp.minimum(spacing, rule.spacing)
         moving = track.later
         steps = jnp.where(moving, track.steps, track.steps.max())
 
@@ -233,7 +236,7 @@ class _Chain(NamedTuple):
             wide.log_weights
         )
         rule = self.place(track, laws.predicted)
-        filtered = self.run(track, rule)[1]
+        filtered = self.run(track, rule, marginal=True)[1]
         rows = jnp.arange(len(track.y))
         # From the last observation on, the two laws are the same.
         settled = rows >= jnp.where(track.observed, rows, 0).max()

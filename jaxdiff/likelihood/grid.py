@@ -75,18 +75,20 @@ class Grid:
         gap = jnp.maximum(
             track.gaps.max(), 4 * jnp.where(track.observed, 0, track.gaps)[:, -1].max()
         )
-        chain = _Chain.of(self, model, errors, track, initial, gap)
+        # Tails and gaps matter more here than in the likelihood, and this runs only once.
+        layout = Grid(min(2 * self.nodes, 256), 4 * self.overlap, self.integrated)
+        chain = _Chain.of(layout, model, errors, track, initial, gap)
 
         def total(nudge: Array) -> tuple[Array, Array]:
             terms, predicted = chain.run(track, nudge)
             return terms.sum(), predicted
 
         # The derivative in a row's weights is its state's density given all the other rows.
-        cavity, predicted = jax.grad(total, has_aux=True)(jnp.zeros((*track.y.shape, self.nodes)))
+        cavity, predicted = jax.grad(total, has_aux=True)(jnp.zeros((*track.y.shape, layout.nodes)))
         rows = jax.tree.map(
             lambda a: a.reshape(-1, *a.shape[2:]), (track.with_steps, predicted, cavity)
         )
-        laws = jax.lax.map(lambda row: chain.posterior(*row, levels), rows, batch_size=256)
+        laws = jax.lax.map(lambda row: chain.posterior(*row, levels), rows, batch_size=64)
         return jax.tree.map(lambda a: a.reshape(*track.y.shape, *a.shape[1:]), laws)
 
 
@@ -227,7 +229,7 @@ class _Chain(NamedTuple):
 
     def posterior(self, row: Track, predicted: Array, cavity: Array, levels: Array) -> Posterior:
         """One row's laws, on nodes that resolve its noise density."""
-        rule, size = legendre_rule(self.layout.nodes), 2 * self.layout.nodes + 64
+        rule, size = legendre_rule(self.layout.nodes), self.layout.nodes + 64
 
         def masses(density: Array, x: Array, dx: Array) -> Array:
             s = self.chart.from_state(x)
@@ -245,11 +247,12 @@ class _Chain(NamedTuple):
             sd = self.errors.sd(row.y_sd)
             states, widths = window_rule(low, high, y, sd, False, self.walls, size)
             below = self.errors.cdf(y - states, row.y_sd)
-        return Posterior(
-            Cloud(x, masses(predicted, x, dx)).summary(levels),
-            Cloud(x, masses(cavity, x, dx)).summary(levels),
-            normal_score(masses(predicted, states, widths), below),
+        exact = row.observed & (self.errors is None)
+        filtered, smoothed = (
+            Cloud(x, jnp.where(exact, 1.0, masses(density, x, dx))).summary(levels)
+            for density in (predicted, cavity)
         )
+        return Posterior(filtered, smoothed, normal_score(masses(predicted, states, widths), below))
 
 
 def _generator(model: Diffusion, walls: Walls, chart: Chart, to_density: Matrix) -> Matrix:

@@ -25,11 +25,16 @@ _HERMITE_NODES = 48
 _HERMITE_TIMES = 12
 _FLOOR = 0.01
 _SHARPENING = 4
+
+
+def _hermite_powers(degree: int, highest: int) -> Float[np.ndarray, " powers"]:
+    return np.pad(hermite_e.herme2poly([0] * degree + [1]), (0, highest - degree))
+
+
 # Row m: He_2m(z) / m!, as a polynomial in z².
 _SHARPENERS = np.array(
     [
-        np.pad(hermite_e.herme2poly([0] * 2 * m + [1])[::2], (0, _SHARPENING - m))
-        / math.factorial(m)
+        _hermite_powers(2 * m, 2 * _SHARPENING)[::2] / math.factorial(m)
         for m in range(_SHARPENING + 1)
     ]
 )
@@ -75,7 +80,8 @@ def _hermite_density(model: Diffusion, hermite: Hermite, ends: Pair, longest: Ar
     # The coefficients are smooth in the root of the time, so a few times serve for every step.
     rule = legendre_rule(_HERMITE_TIMES)
     times = longest * ((rule.nodes + 1) / 2) ** 2
-    table = hermite_coefficients(model, grid, times, max(order, 2))
+    to_powers = np.stack([_hermite_powers(k, order) for k in range(order + 1)], axis=1)[::-1]
+    table = hermite_coefficients(model, grid, times, max(order, 2), substeps=4)
 
     def log_density(start: Points, end: Points, dt: Array) -> Array:
         in_time = rule.interpolation(2 * jnp.sqrt(dt / longest) - 1)
@@ -85,7 +91,7 @@ def _hermite_density(model: Diffusion, hermite: Hermite, ends: Pair, longest: Ar
         move = (end.site.lamperti - start.site.lamperti) / jnp.sqrt(dt)
         z = (move - series.shift) / series.scale
         # A truncated series can turn negative in its tails, where a soft floor takes over.
-        polynomial = series.polynomial(z)
+        polynomial = jnp.polyval(jnp.tensordot(to_powers, series.eta, 1), z)
         floored = _FLOOR / (2 - jnp.minimum(polynomial / _FLOOR, 1.0))
         positive = jnp.where(polynomial > _FLOOR, polynomial, floored)
         width = jnp.log(series.scale * jnp.sqrt(dt)) + end.site.log_volatility

@@ -167,6 +167,10 @@ class Demands(NamedTuple):
         nodes = 0.68 * (lengths * jnp.sqrt(1 / cavity + 1 / least_noise)).max()
         smooth = errors is not None and errors.is_smooth
         integrated_nodes = 1.25 * (lengths / jnp.sqrt(cavity + smooth * least_noise)).max()
+        # Under strong noise the predicted density is the narrowest thing to resolve.
+        nodes, integrated_nodes = jnp.maximum(
+            jnp.stack([nodes, integrated_nodes]), 1.45 * (lengths / jnp.sqrt(predicted)).max()
+        )
         mixing = 12 * (share @ volatility / width) ** 2
         forgetting = share @ jnp.log1p(predicted / (noise + 1e-9 * step)) + mixing * gap
         tails = jnp.where(jump < 7, jnp.sqrt(jnp.maximum((jump**2 + 10) / 30, 1.0)), jnp.inf)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
@@ -14,12 +15,12 @@ class Cloud(NamedTuple):
     masses: Float[Array, "*rows nodes"]
 
     def summary(self, levels: Float[Array, " levels"]) -> "Summary":
-        masses = jnp.maximum(self.masses, 0.0)
-        masses /= masses.sum()
+        # Negative masses are the ripples of a polynomial, and cancel the positive ones.
+        masses = self.masses / self.masses.sum()
         mean = masses @ self.nodes
-        sd = jnp.sqrt(masses @ (self.nodes - mean) ** 2)
+        sd = jnp.sqrt(jnp.maximum(masses @ (self.nodes - mean) ** 2, 0.0))
         # Normal scores are nearly linear in the state, so they interpolate well.
-        scores = ndtri(jnp.clip(jnp.cumsum(masses)[:-1], 1e-15, 1 - 1e-15))
+        scores = ndtri(jnp.clip(jax.lax.cummax(jnp.cumsum(masses))[:-1], 1e-15, 1 - 1e-15))
         edges = (self.nodes[1:] + self.nodes[:-1]) / 2
         return Summary(mean, sd, jnp.interp(ndtri(levels), scores, edges))
 
@@ -42,6 +43,5 @@ class Posterior(NamedTuple):
 
 def normal_score(masses: Array, below: Array) -> Float[Array, ""]:
     """The normal score of an observation that has the probability `below` at each node."""
-    masses = jnp.maximum(masses, 0.0)
     lower, upper = masses @ below / masses.sum(), masses @ (1 - below) / masses.sum()
-    return jnp.sign(upper - lower) * ndtri(jnp.maximum(jnp.minimum(lower, upper), 1e-300))
+    return jnp.sign(upper - lower) * ndtri(jnp.maximum(jnp.minimum(lower, upper), 1e-16))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from .driver import Matrix, Vector
 from .newton import newton_step
 
-_MEMORY = 8
+_MEMORY = 4
 _MOST_STEPS = 100
 _STALLED = 1e4  # a damping at which the loss and its gradient no longer agree
 _SLACK = 1e-8  # a rise of the loss that its quadrature may cause

@@ -196,10 +196,17 @@ def _taylor_step(
     dw = jnp.sqrt(h) * normal
     first_order = b * h + s * dw + s * s1 * (dw**2 - h) / 2
     second_order = (b1 * s + b * s1 + s**2 * s2 / 2) * dw * h + (b * b1 + s**2 * b2 / 2) * h**2
-    # Right beside a singular end even the shortest step is too long for the expansion.
-    moved = x + first_order + jnp.where(pace * h < 1, second_order / 2, 0.0)
+    moved = x + first_order + second_order / 2
     if not support.is_line:
-        moved = 2 * support.clip(moved, 0.0) - moved
+        # Right beside a singular end even the shortest step is too long for the expansion. The
+        # square of a normal with the right mean stays inside, with no push from reflecting it.
+        clearance = support.clearance(x)
+        inward = jnp.where(x - support.ends[0] <= support.ends[1] - x, 1.0, -1.0)
+        mean = jnp.abs(clearance + inward * b * h)
+        scatter = jnp.minimum(s**2 * h / (4 * clearance), mean)
+        squared = (jnp.sqrt(mean - scatter) + jnp.sqrt(scatter) * normal) ** 2
+        beside = (pace * h > 2 * tolerance) | ~support.contains(moved)
+        moved = jnp.where(beside, x - inward * clearance + inward * squared, moved)
         moved = jnp.where(support.contains(moved) | jnp.isnan(moved), moved, x)
     return moved, left - h
 

@@ -21,6 +21,8 @@ from .summary import Field, Mass, Summary, convolve, covariance, deconvolve
 
 Instruments = Complex[Array, "q lags frequencies states"]
 
+_RIDGE = 0.02  # keeps the weights from leaning on small differences between like equations
+
 
 class Equations(Criterion):
     """Half the squared norm of one standardised equation for each parameter.
@@ -70,6 +72,9 @@ class Equations(Criterion):
         edge_se = jnp.where(
             at_edge, variance * jnp.sqrt(response @ gradient_cov @ response), jnp.nan
         )
+        # The level then counts as fixed, so fold its uncertainty into the other parameters'.
+        fold = jnp.eye(len(z)) - at_edge * jnp.outer(hessian @ is_sd, is_sd) / (is_sd @ hessian @ is_sd)
+        hessian, gradient_cov = fold @ hessian @ fold.T, fold @ gradient_cov @ fold.T
         return Assessment(hessian, gradient_cov, status, comparison.report, edge_se=edge_se)
 
 
@@ -103,6 +108,10 @@ def expected_slopes(
     """How each lag's equations would change with `z`, were the data just as the model expects."""
     space, nodes = comparison.space, comparison.nodes
     mass, noise = comparison.observed(z, comparison.summary)[0], space.unpack(z)[1]
+    # The ripples in the deconvolved mass are sampling error, which must not steer the weights.
+    width = jnp.maximum(nodes.x[1] - nodes.x[0], 0.0 if noise is None else noise.level) * 0.7
+    kernel = jax.nn.softmax(-(((nodes.x[:, None] - nodes.x) / width) ** 2) / 2)
+    mass = mass @ kernel
     expected = None if noise is None else convolve(mass, mass * psi, nodes, noise)
 
     def equations(change: Vector) -> Array:
@@ -126,8 +135,7 @@ def for_unknown_noise(comparison: Comparison, sketch: Sketch, z: Vector) -> Equa
     candidates = nodes.weights * jnp.concatenate([slopes[~is_noise], for_noise])
 
     cov = spread(comparison, z, psi, candidates, each_lag=True)
-    # The ridge keeps the combination from leaning on small differences between like equations.
-    ridged = cov + jnp.diag(0.01 * jnp.diag(cov) + 1e-250)
+    ridged = cov + jnp.diag(_RIDGE * jnp.diag(cov) + 1e-250)
     mix = solve_positive(ridged, expected_slopes(comparison, z, psi, slopes, candidates).T).T
     mixed = comparison.series.count * mix @ cov @ mix.T
     mix = whitening(mixed + jnp.diag(1e-12 * jnp.diag(mixed) + 1e-250)) @ mix

@@ -146,12 +146,14 @@ def _window(problem: Problem, asked: Array | None, states: int) -> tuple[Array, 
     """The width of the window's edges, and their places."""
     sketch, support = problem.sketch, problem.space.unpack(problem.start)[0].support
     noise, length = sketch.noise_sd, sketch.high - sketch.low
+    # An unknown level may turn out to be all that the increments hold.
+    most = jnp.sqrt(sketch.variogram(sketch.shortest) / 2) if problem.space.is_noise.any() else noise
     # Edges sharper than the nodes would alias. A flat window needs room for softer ones.
-    edge = jnp.maximum(_EDGE * noise, length / (states - 8 if asked is None else states / 1.5 - 16))
+    edge = jnp.maximum(_EDGE * most, length / (states - 8 if asked is None else states / 1.5 - 16))
     outward = np.array([-1.0, 1.0])
     extremes = jnp.array([sketch.low, sketch.high])
     if asked is None:
-        window = extremes + outward * (edge - _EDGE * noise - jnp.minimum(noise, length / 4))
+        window = extremes + outward * (edge - _EDGE * most - jnp.minimum(most, length / 4))
     else:
         window = jnp.clip(asked, *(extremes + 5 * outward * edge))
     # Deconvolution reads the transition a little beyond the window, so that must be inside.

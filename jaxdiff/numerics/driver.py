@@ -67,9 +67,8 @@ def _descend(loss: Loss, start: Vector, optimizer: Any) -> Minimum:
         z, state, best = carry
         value, grad, curvature = loss.local(z)
         value = jnp.where(jnp.isfinite(value + grad.sum() + curvature.sum()), value, jnp.inf)
-        updates, state = rule.update(
-            grad, state, z, value=value, grad=grad, value_fn=loss.loss, curvature=curvature
-        )
+        extra = {"curvature": curvature} if optimizer is None else {"value_fn": loss.loss}
+        updates, state = rule.update(grad, state, z, value=value, grad=grad, **extra)
         last = newton_step(grad, curvature)
         improved = loss.count * (value - best.value) < _TOLERANCE
         converged = improved & (-loss.count * (grad @ last) < _TOLERANCE)

@@ -35,7 +35,7 @@ def _waves(orders: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
 
 def _map_blocks(job: Callable[[Array, Array], Any], series: Series, nodes: Nodes) -> Any:
     """Stack `job(level_waves, increment_waves)` over blocks of rows."""
-    y, width = series.y.ravel(), series.y.shape[1]
+    y, width = jnp.ravel(series.y), series.y.shape[1]
     size = int(np.gcd(width, _BLOCK))
 
     level_orders, level_phases = _waves(np.arange(nodes.resolution.harmonics) + 1.0)
@@ -119,7 +119,7 @@ def deconvolve(spectrum: Spectrum, nodes: Nodes, noise: Noise | None) -> tuple[M
     """Unbiased estimates of the state's mass at each node, and of that mass times ψ(x, v)."""
     if noise is not None:
         first, second = _frequencies(nodes)
-        spectrum *= _inverse(noise, first, nodes.cutoff) * _inverse(noise, second, nodes.cutoff)
+        spectrum *= _inverse(noise, first, nodes.cutoff) * _inverse(noise, second, nodes.cutoff / 5)
     masses = spectrum @ (np.conj(_harmonics(nodes)[1]).T / len(nodes.x))
     return masses[:, :1].real, masses[:, 1:]
 

@@ -137,7 +137,7 @@ def place_nodes(
     scale = lag_weights / (2 * sketch.variogram(times) * unit)
     span = jnp.array([window[0] - 1.5 * edge, window[1] + 1.5 * edge])
     span = jnp.array([jnp.minimum(span[0], sketch.low), jnp.maximum(span[1], sketch.high)])
-    cutoff = jnp.where(bandwidth.max() > 0, jnp.minimum(problem.series.count**-0.5, 0.03), 1e-8)
+    cutoff = jnp.minimum(problem.series.count**-0.5, 0.03)
     weights = scale[:, None, None] * smoothing * shape
     return Nodes(lags, times, x, spacing, weights, longest, span, cutoff, resolution), window
 

@@ -13,8 +13,8 @@ from scipy import optimize, stats
 from ..likelihood import Likelihood
 from ..likelihood.criterion import NegativeLoglik
 from ..numerics.compiling import compiled
-from ..numerics.driver import Loss, Matrix, Vector, minimise
-from ..numerics.secant import secant_newton
+from ..numerics.driver import Loss, Matrix, Vector
+from ..numerics.secant import secant_descent
 from ..parameters import NOISE_SD, ParameterSpace
 from ..status import Status
 from .derived import critical_value
@@ -149,8 +149,6 @@ class _Held(Loss):
 
 @compiled
 def _held_maximum(criterion: NegativeLoglik, held: Array, start: Vector) -> tuple[Array, ...]:
-    minimum = minimise(
-        _Held(criterion, held, criterion.count), start, secant_newton(tuple(criterion.is_sd))
-    )
+    minimum = secant_descent(_Held(criterion, held, criterion.count), start, criterion.is_sd)
     loglik = -criterion.count * minimum.value
     return loglik, minimum.z, *criterion.check(minimum.z, loglik)[1:]

@@ -1,6 +1,5 @@
 """The negative log-likelihood of one problem, and what is known at its minimum."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -184,13 +183,6 @@ class NegativeLoglik(Criterion):
         """The first suitable layout from `first` on, or the number of layouts if there is none."""
         rungs = np.arange(len(self.layouts))
         return jnp.where(self.suitable(z) & (rungs >= first), rungs, len(rungs)).min()
-
-    def sharpened(self) -> "NegativeLoglik":
-        """The same loss, minimised to a smaller share of the wide errors of a short series."""
-        if self.layouts[self.method.rung].finer is not None:
-            return self  # a quadrature is not smooth enough for that
-        factor = jnp.minimum(1 + 1e7 / self.count**2, 100.0)
-        return dataclasses.replace(self, count=self.count * factor)
 
 
 def _inverse(matrix: Matrix) -> Matrix:

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from ..numerics.driver import Minimum, Vector, minimise
+from ..numerics.driver import Minimum, Vector, differentiable, minimise
 from ..numerics.linear import solve_positive
-from ..numerics.secant import secant_newton
+from ..numerics.secant import secant_descent
 from ..numerics.tracing import frozen
 from .criterion import NegativeLoglik
 from .initial import signal_share
@@ -20,22 +20,25 @@ def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
     Short or weakly correlated series often have one maximum with quick dynamics and little
     noise, and another with slow dynamics and much noise.
     """
-    loss, optimizer = criterion.sharpened(), optimizer or secant_newton(tuple(criterion.is_sd))
-    if not criterion.is_sd.any():
-        return minimise(loss, start, optimizer)
+    still, start = frozen((criterion, start))
+
+    def descend(start: Vector) -> Minimum:
+        if optimizer is None:
+            return secant_descent(still, start, still.is_sd)
+        return minimise(still, start, optimizer)
 
     def attempt(best: Minimum, is_first: Array) -> tuple[Minimum, None]:
-        still, z = frozen((criterion, best.z))
-        # Restarting from the maximum itself costs one evaluation.
-        again = jnp.where(_in_doubt(still, best), _opposite(still, z), z)
-        found = minimise(loss, jnp.where(is_first, start, again), optimizer)
-        gain = criterion.count * (best.value - found.value)
-        better = is_first | (gain > 1e-3) | (found.converged & (gain > -1e-4))
+        again = jnp.where(_in_doubt(still, best), _opposite(still, best.z), jnp.nan)
+        found = descend(jnp.where(is_first, start, again))
+        gain = still.count * (best.value - found.value)
+        better = is_first | (gain > 1e-3) | (found.converged & ~best.converged & (gain > -1e-3))
         chosen = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
         return chosen._replace(steps=best.steps + found.steps), None
 
+    if not still.is_sd.any():
+        return differentiable(criterion, descend(start))
     blank = Minimum(start, jnp.array(jnp.inf), jnp.array(False), jnp.array(0))
-    return jax.lax.scan(attempt, blank, jnp.array([True, False]))[0]
+    return differentiable(criterion, jax.lax.scan(attempt, blank, jnp.array([True, False]))[0])
 
 
 def _ceiling(criterion: NegativeLoglik) -> Array:
@@ -51,7 +54,10 @@ def _in_doubt(criterion: NegativeLoglik, best: Minimum) -> Bool[Array, ""]:
     decay = jnp.exp(-sketch.rate * jnp.mean(criterion.track.steps))
     # The autocorrelation at lag two, against its standard error.
     weak = (signal_share(sketch) * decay) ** 2 * jnp.sqrt(count) < 6
-    return weak | (count < 300) | (criterion.noise_share(best.z) < 1e-3) | ~best.converged
+    doubtful = weak | (count < 300) | (criterion.noise_share(best.z) < 1e-3)
+    # A quadrature that stalled the first search would stall a second.
+    exact = criterion.layouts[criterion.method.rung].finer is None
+    return jnp.where(best.converged, doubtful, exact | (count < 300))
 
 
 def _opposite(criterion: NegativeLoglik, z: Vector) -> Vector:

@@ -1,20 +1,20 @@
 """Newton's method on a cheap stand-in for the Hessian, corrected by the gradients it has seen."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from .driver import Matrix, Vector
+from .driver import Loss, Matrix, Minimum, Vector
 from .newton import newton_step
 
 _MEMORY = 4
 _MOST_STEPS = 100
 _STALLED = 1e4  # a damping at which the loss and its gradient no longer agree
+# Squared distances to the minimum, in standard errors: to aim for, and to accept after a stall.
+_TOLERANCE, _NEAR_ENOUGH = 1e-4, 3e-3
 _SLACK = 1e-8  # a rise of the loss that its quadrature may cause
 _STEEPEST = 0.495  # half the share of itself that a square may lose in one step
 
@@ -31,53 +31,67 @@ class _State(NamedTuple):
     moves: Float[Array, "memory p"]
     changes: Float[Array, "memory p"]
     damping: Float[Array, ""]
+    trial: Vector
+    distance: Float[Array, ""]
     steps: Int[Array, ""]
 
 
-@functools.cache
-def secant_newton(squared: tuple[bool, ...]) -> optax.GradientTransformationExtraArgs:
+def secant_descent(loss: Loss, start: Vector, squared: Bool[np.ndarray, " p"]) -> Minimum:
     """Damped Newton steps, with BFGS updates for the last few applied to each new curvature.
 
     The outer product of scores is the Hessian only for a true model and a long series. Alone it
     converges slowly on real data; corrected, it converges fast on any.
 
     Args:
+        loss: The loss, frozen: see `differentiable`.
+        start: Where to start. If it is not finite, the loss is never evaluated.
         squared: Which coordinates are logarithms of a level whose square the loss is nearly
             quadratic in. Steps are taken in that square, so they reach zero in a few.
     """
-    is_squared = np.array(squared)
+    # The wide errors of a short series call for a smaller share of them.
+    tolerance = jnp.minimum(5e-8 * loss.count, _TOLERANCE)
 
     def slopes(z: Vector) -> Vector:
-        return jnp.where(is_squared, 2 * jnp.exp(2 * z * is_squared), 1.0)
+        return jnp.where(squared, 2 * jnp.exp(2 * z * squared), 1.0)
 
-    def init(z: Any) -> Any:
-        blank = jnp.zeros((_MEMORY, len(z)))
-        base = _Point(z, jnp.array(jnp.inf), jnp.zeros_like(z), jnp.eye(len(z)))
-        return _State(base, blank, blank, jnp.zeros(()), jnp.array(0))
-
-    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        old, trial = state.base, _Point(params, extra["value"], updates, extra["curvature"])
-        move = jnp.where(is_squared, (slopes(trial.z) - slopes(old.z)) / 2, trial.z - old.z)
-        change = trial.grad / slopes(trial.z) - old.grad / slopes(old.z)
+    def advance(state: _State) -> _State:
+        value, grad, curvature = loss.local(state.trial)
+        value = jnp.where(jnp.isfinite(value + grad.sum() + curvature.sum()), value, jnp.inf)
+        old, new = state.base, _Point(state.trial, value, grad, curvature)
+        move = jnp.where(squared, (slopes(new.z) - slopes(old.z)) / 2, new.z - old.z)
+        change = new.grad / slopes(new.z) - old.grad / slopes(old.z)
         # A long step says little of the curvature at its end.
-        short = jnp.abs(move / jnp.maximum(slopes(trial.z), 1.0)).max() < 1
-        usable = short & jnp.isfinite(trial.value + old.value)
+        short = jnp.abs(move / jnp.maximum(slopes(new.z), 1.0)).max() < 1
+        usable = short & jnp.isfinite(new.value + old.value)
         moves = jnp.vstack([state.moves[1:], jnp.where(usable, move, 0.0)])
         changes = jnp.vstack([state.changes[1:], jnp.where(usable, change, 0.0)])
 
-        accept = trial.value < old.value + _SLACK
-        base = jax.tree.map(lambda new, old: jnp.where(accept, new, old), trial, old)
+        accept = new.value < old.value + _SLACK
+        base = jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, old)
         damping = jnp.where(accept, state.damping / 8, jnp.maximum(8 * state.damping, 0.05))
         scale = slopes(base.z)
         curvature = _corrected(base.curvature, moves / scale, changes * scale)
-        step = _bounded_step(base.grad, curvature, damping, is_squared)
-        # A step that is not finite ends the driver's loop.
-        step = jnp.where(
-            (state.steps < _MOST_STEPS) & (damping < _STALLED), base.z + step - params, jnp.nan
+        full, step = jax.vmap(lambda d: _bounded_step(base.grad, curvature, d, squared))(
+            jnp.array([0.0, damping])
         )
-        return step, _State(base, moves, changes, damping, state.steps + 1)
+        step = jnp.where(squared, jnp.log1p(2 * step * squared) / 2, step)
+        distance = loss.count * jnp.abs(base.grad @ full)
+        return _State(base, moves, changes, damping, base.z + step, distance, state.steps + 1)
 
-    return optax.GradientTransformationExtraArgs(init, update)
+    def unfinished(state: _State) -> Array:
+        feasible = jnp.isfinite(state.trial).all() & (
+            jnp.isfinite(state.base.value) | (state.steps == 0)
+        )
+        patient = (state.steps < _MOST_STEPS) & (state.damping < _STALLED)
+        return feasible & patient & (state.distance > tolerance)
+
+    blank, far = jnp.zeros((_MEMORY, len(start))), jnp.array(jnp.inf)
+    nowhere = _Point(start, far, jnp.zeros_like(start), jnp.eye(len(start)))
+    first = _State(nowhere, blank, blank, jnp.zeros(()), start, far, jnp.array(0))
+    end = jax.lax.while_loop(unfinished, advance, first)
+    converged = jnp.isfinite(end.base.value) & (end.distance < _NEAR_ENOUGH)
+    z = jnp.where(end.distance <= tolerance, end.trial, end.base.z)
+    return Minimum(z, end.base.value, converged, end.steps)
 
 
 def _corrected(curvature: Matrix, moves: Array, changes: Array) -> Matrix:
@@ -95,15 +109,14 @@ def _corrected(curvature: Matrix, moves: Array, changes: Array) -> Matrix:
     return jax.lax.scan(bfgs, curvature, (moves, changes))[0]
 
 
-def _bounded_step(grad: Vector, curvature: Matrix, damping: Array, is_squared: Any) -> Vector:
+def _bounded_step(grad: Vector, curvature: Matrix, damping: Array, squared: Any) -> Vector:
     step = newton_step(grad, curvature, damping)
-    if not is_squared.any():
+    if not squared.any():
         return step
     # A square that would turn negative stops short, and the other coordinates adapt to that.
     bound = -_STEEPEST / (1 + damping)
-    stopped = is_squared & (step < bound)
+    stopped = squared & (step < bound)
     crossed = stopped[:, None] | stopped
     pull = jnp.where(stopped, 0.0, grad + curvature @ (bound * stopped))
     step = newton_step(pull, jnp.where(crossed, jnp.eye(len(grad)), curvature), damping)
-    step = jnp.where(stopped, bound, step)
-    return jnp.where(is_squared, jnp.log1p(2 * step * is_squared) / 2, step)
+    return jnp.where(stopped, bound, step)

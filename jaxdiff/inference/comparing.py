@@ -41,7 +41,7 @@ def compare(
         entries = {name: _given_first(fit) for name, fit in entries.items()}
         _check_comparable(entries)
         count -= int((~np.isnan(first.data.y)).any(axis=1).sum())
-    rows = {name: (len(fit.names), float(np.sum(fit.loglik))) for name, fit in entries.items()}
+    rows = {name: (len(fit.names), np.asarray(fit.loglik).item()) for name, fit in entries.items()}
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["parameters", "loglik"])
     table["aic"] = 2 * table.parameters - 2 * table.loglik
     table["bic"] = np.log(count) * table.parameters - 2 * table.loglik

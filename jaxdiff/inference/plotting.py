@@ -66,8 +66,7 @@ def plot_residuals(fit: "Fit") -> list[Axes]:
 def plot_model(fit: "Fit", level: float) -> list[Axes]:
     y = fit.data.y[~np.isnan(fit.data.y)]
     low, high = np.quantile(y, [0.0005, 0.9995])
-    ends = fit.model.support.clip(np.array([low, high]), 1e-3 * (high - low))
-    x = np.linspace(*np.asarray(ends), 200)
+    x = np.asarray(fit.model.support.clip(jnp.linspace(low, high, 200), 1e-3 * (high - low)))
     curves = derived.derive(fit, _curves, x, level=level)
     drift, volatility = (
         report.Band(x, curves.estimate[i], curves.low[i], curves.high[i]) for i in range(2)
@@ -95,7 +94,7 @@ def plot_surface(fit: "Fit", x: str | None, y: str | None, ax: Axes | None) -> A
     criterion, space = (centre, centre.space) if centre else _contrast_of(fit)
     columns = [fit.names.index(name) for name in (x, y)]
     grids = [_grid(fit, column) for column in columns]
-    start = space.values(np.zeros(len(fit.names))) if centre else fit.estimate
+    start = space.values(jnp.zeros(len(fit.names))) if centre else fit.estimate
     points = np.tile(start, (len(_SURFACE) ** 2, 1))
     points[:, columns] = np.stack(np.meshgrid(*grids), axis=-1).reshape(-1, 2)
     losses = np.asarray(_losses(criterion, space, points)).reshape(len(_SURFACE), -1)
@@ -127,7 +126,7 @@ def _criterion(method: Method, problem: Problem, estimate: Array) -> Criterion:
 
 
 @compiled
-def _losses(criterion: Criterion, space: Any, points: Array) -> Float[Array, " points"]:
+def _losses(criterion: Criterion, space: Any, points: np.ndarray) -> Float[Array, " points"]:
     return jax.lax.map(lambda values: criterion.loss(space.coordinates(values)), points)
 
 
@@ -136,7 +135,7 @@ def _curves(model: Diffusion, _: Noise | None, x: Array) -> Float[Array, "2 poin
 
 
 @compiled
-def _observed_cdf(model: Diffusion, noise: Noise, y: Array) -> Array:
+def _observed_cdf(model: Diffusion, noise: Noise, y: np.ndarray) -> Array:
     law = model.stationary()
     return noise.cdf(y[:, None] - law.nodes) @ law.weights
 

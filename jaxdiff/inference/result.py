@@ -127,7 +127,7 @@ class Fit(eqx.Module):
     @property
     def unidentified(self) -> tuple[str, ...]:
         """The parameters that the data do not determine, in any member of a batch."""
-        flags = np.reshape(self.undetermined, (-1, len(self.names))).any(axis=0)
+        flags = self.undetermined.reshape(-1, len(self.names)).any(axis=0)
         return tuple(name for name, flag in zip(self.names, flags, strict=True) if flag)
 
     @property

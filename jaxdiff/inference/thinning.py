@@ -43,7 +43,7 @@ def thinning_check(fit: "Fit") -> Check | None:
     if moved.any():
         # Thinning blurs noise with volatility along a curved ridge, where errors mislead. So the
         # thinned series must also reject the full estimates by its likelihood.
-        fall = np.nan_to_num(_fall(filtering.likelihood_at(thin), before), nan=np.inf)
+        fall = np.nan_to_num(_fall(filtering.likelihood_at(thin), fit.estimate), nan=np.inf)
         p_value = max(p_value, stats.chi2.sf(2 * fall, len(scores)))
     moves = ", ".join(
         f"{fit.names[i]} from {before[i]:.4g} to {after[i]:.4g}" for i in np.flatnonzero(moved)

@@ -64,7 +64,7 @@ def residual_plot(
     memory.xaxis.set_major_locator(MaxNLocator(integer=True))
     memory.legend(frameon=False, ncols=2)
 
-    _dots(quantiles, ndtri((np.arange(count) + 0.5) / count), np.sort(residuals), count, alpha=1)
+    _dots(quantiles, ndtri((np.arange(count) + 0.5) / count), np.sort(residuals), count)
     quantiles.axline((0, 0), slope=1, color=colour(0), linewidth=1)
     quantiles.set(xlabel="normal quantile", ylabel="residual quantile", title="Against the normal")
 
@@ -133,10 +133,9 @@ def surface_plot(
     return ax
 
 
-def _dots(ax: Axes, x: Any, y: Any, count: int, **style: Any) -> None:
+def _dots(ax: Axes, x: Any, y: Any, count: int, label: str | None = None) -> None:
     size = float(np.clip(50 / np.sqrt(count), 1.5, 6))
-    style = {"color": GREY, "markersize": size, "markeredgewidth": 0} | style
-    ax.plot(x, y, "o", rasterized=count > _DENSE, zorder=1, **style)
+    ax.plot(x, y, "o", color=GREY, ms=size, mew=0, rasterized=count > _DENSE, zorder=1, label=label)
 
 
 def _band(ax: Axes, band: Band, shade: str, label: str | None = None, width: float = 1.6) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..numerics.tracing import is_traced
 from ..status import Status
-from .dates import DURATIONS, TEMPORAL, as_index, clock_change, in_seconds
+from .dates import DURATIONS, TEMPORAL, as_index, clock_change, in_seconds, looks_swapped
 from .numbers import as_numbers
 
 _JITTER = 1e-3  # of a step: times this close to a regular grid are that grid, rounded
@@ -61,8 +61,8 @@ class Clock(NamedTuple):
     def at(cls, times: Any, strict: bool) -> Self:
         """Clock time. Unless `strict`, faults are left in the steps, to become a status."""
         if is_traced(times):
-            steps = jnp.diff(times)
-            return cls(steps.mean(), jnp.append(steps.mean(), steps), "the given times")
+            gaps = jnp.diff(times)
+            return cls(gaps.mean(), jnp.append(gaps.mean(), gaps), "the given times")
         dated, doubts = isinstance(times, TEMPORAL), []
         t, reading = in_seconds(times) if dated else (_since_least(times), "the given times")
         steps = np.diff(t)
@@ -73,12 +73,17 @@ class Clock(NamedTuple):
                 f"The stamps have no time zone and jump by an hour at {times[row]}, as daylight "
                 f"saving does. If it is that, the step there is wrong. {_LOCALIZE}"
             )
+        if looks_swapped(times):
+            doubts.append(
+                "Every date falls in the first twelve days of one month of the year, so days and "
+                "months may have been swapped. Parse the dates again, with their `format`."
+            )
         dt = steps.mean() if steps.size else 1.0
         rounding = 0.0 if dated else 2 * np.spacing(np.abs(times.to_numpy())).max(initial=0)
         offsets = np.abs(t - t[:1] - dt * np.arange(len(t)))
         regular = (offsets <= _JITTER * dt + min(rounding, dt / 4)).all()
-        steps = None if regular else np.append(dt, steps)
-        return cls(dt, steps, reading, times, dated, tuple(doubts))
+        uneven = None if regular else np.append(dt, steps)
+        return cls(dt, uneven, reading, times, dated, tuple(doubts))
 
 
 def as_times(times: Any) -> Any:
@@ -127,7 +132,7 @@ def _since_least(times: pd.Index) -> np.ndarray:
 
 def _check_order(times: pd.Index, t: np.ndarray) -> None:
     if not np.isfinite(t).all():
-        row = np.argmin(np.isfinite(t))
+        row = int(np.argmin(np.isfinite(t)))
         raise ValueError(
             f"The time of row {row} is missing or not finite ({times[row]}). Drop that row, or "
             "give its time."

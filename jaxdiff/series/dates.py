@@ -93,3 +93,12 @@ def clock_change(index: pd.Index) -> int | None:
     at = index[rows]
     rows = rows[(at.day_of_week == 6) & (at.hour <= 4) & at.month.isin([3, 4, 9, 10, 11])]
     return int(rows[0]) if rows.size else None
+
+
+def looks_swapped(index: pd.Index) -> bool:
+    """Whether monthly dates seem to have been parsed with the month as the day."""
+    if not isinstance(index, pd.DatetimeIndex) or index.hasnans:
+        return False
+    days = index.normalize().unique()
+    years = days.year.nunique()
+    return days.month.nunique() == 1 and days.day.max() <= 12 and 1 < years <= len(days) / 2

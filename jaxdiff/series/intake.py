@@ -84,7 +84,7 @@ def as_batch(ys: Any, **timing: Any) -> Series:
 
 
 def _is_nested(value: Any) -> bool:
-    first = value[0] if isinstance(value, list | tuple) and value else None
+    first: Any = value[0] if isinstance(value, list | tuple) and value else None
     return isinstance(first, list | tuple) or np.ndim(first) > 0
 
 

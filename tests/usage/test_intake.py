@@ -118,6 +118,12 @@ def test_zoneless_hours_across_a_clock_change_warn(start):
         read_series(dated(start, freq="h", tz="Europe/Paris").tz_localize(None))
 
 
+def test_months_parsed_as_days_warn():
+    y = dated("2020", freq="MS")
+    with pytest.warns(UserWarning, match="swapped"):
+        read_series(y, times=pd.to_datetime(y.index.strftime("%d/%m/%Y"), format="%m/%d/%Y"))
+
+
 def test_dt_with_newest_first_warns():
     with pytest.warns(UserWarning, match="backwards.*sort_index"):
         read_series(dated("2020")[::-1], dt=1.0)

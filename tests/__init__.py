@@ -1,0 +1,1 @@
+"""The tests. As a package, they lend their reference solutions to the benchmarks."""

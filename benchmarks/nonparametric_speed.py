@@ -31,22 +31,27 @@ def kramersmoyal(y):
     return 2 * coefficients[2, np.abs(centres).argmin()] / DT
 
 
-def sfi(y):
-    """Cubic drift and quadratic variance, with its noise-robust estimators, on block means."""
+def sfi(y, parametric=False):
+    """A cubic drift and a quadratic variance by its linear estimators, on block means."""
     from SFI import OverdampedLangevinInference, TrajectoryCollection
     from SFI.bases import monomials_up_to
 
     means = y.reshape(-1, BLOCK).mean(axis=1, keepdims=True)
-    inference = OverdampedLangevinInference(
-        TrajectoryCollection.from_arrays(X=means, dt=BLOCK * DT)
-    )
+    data = TrajectoryCollection.from_arrays(X=means, dt=BLOCK * DT)
+    inference = OverdampedLangevinInference(data)
     inference.compute_diffusion_constant()
-    inference.infer_force_linear(monomials_up_to(order=3, dim=1, rank="vector"))
+    infer_force = inference.infer_force if parametric else inference.infer_force_linear
+    infer_force(monomials_up_to(order=3, dim=1, rank="vector"))
     inference.infer_diffusion_linear(monomials_up_to(order=2, dim=1, rank="symmetric_matrix"))
     return 2 * inference.diffusion_inferred(np.zeros((1, 1))).squeeze()
 
 
-PEERS = {"kramersmoyal": kramersmoyal, "sfi": sfi}
+def sfi_noisy(y):
+    """The same, with the estimator of the drift that it recommends for noisy data."""
+    return sfi(y, parametric=True)
+
+
+PEERS = {peer.__name__: peer for peer in (kramersmoyal, sfi, sfi_noisy)}
 
 
 def main():

@@ -139,7 +139,7 @@ def main():
         "--replications",
         type=int,
         nargs=3,
-        default=(12, 30, 50),
+        default=(10, 25, 50),
         metavar=("LONG", "MIDDLE", "SHORT"),
         help="for the cells of 10,000, 1,000 and 100 blocks",
     )

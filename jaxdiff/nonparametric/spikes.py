@@ -24,7 +24,7 @@ def without_spikes(data: Observations, noise_sd: Array | float) -> Observations:
         changes = change(index[0] + jnp.arange(-_NEIGHBOURS, len(index) + _NEIGHBOURS + 1))
         window = [changes[lag : lag + len(index)] for lag in range(2 * _NEIGHBOURS + 2)]
         out, back = window.pop(_NEIGHBOURS), window.pop(_NEIGHBOURS)
-        scale = jnp.maximum(jnp.abs(jnp.stack(window)).mean(axis=0), least)
+        scale = jnp.maximum(sum(map(jnp.abs, window)) / len(window), least)
         return (out * back < 0) & (jnp.minimum(jnp.abs(out), jnp.abs(back)) > _THRESHOLD * scale)
 
     return data.without(is_spike)

@@ -22,7 +22,9 @@ def main(arguments: list[str]) -> int:
     package = f"{ROOT}[dev]" if testing else str(ROOT)
     subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "--editable", package], check=True)
     if testing:
-        return subprocess.call([PYTHON, "-m", "pytest", "-n", "auto", *arguments[1:]], cwd=ROOT)
+        return subprocess.call(
+            [PYTHON, "-m", "pytest", "-n", "auto", "--dist", "loadfile", *arguments[1:]], cwd=ROOT
+        )
     return subprocess.call([PYTHON, "-m", "jaxdiff", *arguments])
 
 

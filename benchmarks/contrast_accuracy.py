@@ -179,7 +179,8 @@ def memory(replications):
                     (low <= truth[name]) & (truth[name] <= high),
                 )
                 print(
-                    f"noise sd {noise.sd} | lags {lags} | {name} | bias {bias:.4f} | coverage {covered.mean():.3f} of {len(low)}",
+                    f"noise sd {noise.sd} | lags {lags} | {name} |",
+                    f"bias {bias:.4f} | coverage {covered.mean():.3f} of {len(low)}",
                     flush=True,
                 )
 
@@ -188,7 +189,8 @@ def goodness(replications):
     def report(title, fits):
         p = jd.goodness_of_fit(fits).p_value
         print(
-            f"{title} | rejected at 5%: {np.mean(p[fits.converged] < 0.05):.3f} of {fits.converged.sum()}",
+            f"{title} | rejected at 5%:",
+            f"{np.mean(p[fits.converged] < 0.05):.3f} of {fits.converged.sum()}",
             flush=True,
         )
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .series import Series
 
-_PAIRS = 1024  # enough for scales and a start; long series get more
+_PAIRS = 2048  # enough for scales and a start; long series get more
 _BINS = 12
 _TRIM = 4.0  # standard deviations beyond which a value is an outlier
 
@@ -79,7 +79,7 @@ class Sketch(eqx.Module):
     @classmethod
     def of(cls, series: Series, noise_sd: Scalar | None) -> Self:
         """Sketch a series. `noise_sd` is `None` if unknown."""
-        lags = 2 ** np.arange(min(series.y.shape[1].bit_length() - 2, 15))
+        lags = 2 ** np.arange(min((series.y.shape[1] // 8).bit_length(), 15))
         start, increments, elapsed, paired = _pairs(series, lags)
         centre, variance = trimmed_moments(start, paired[0])
         spread = jnp.sqrt(variance)
@@ -114,7 +114,7 @@ class Sketch(eqx.Module):
 def _pairs(series: Series, lags: Int[np.ndarray, " lags"]) -> tuple[Array, Array, Array, Array]:
     """Evenly spread observations, each paired with the first one at least a lag later."""
     paths, width = series.y.shape
-    size = min(width, max((_PAIRS if series.y.size <= 2**14 else 16 * _PAIRS) // paths, 8))
+    size = min(width, max((_PAIRS if series.y.size <= 2**14 else 8 * _PAIRS) // paths, 8))
 
     def in_path(y: Array, elapsed: Array, length: Array) -> tuple[Array, Array, Array, Array]:
         rows = jnp.where(jnp.isnan(y), width, jnp.arange(width, dtype=jnp.int32))
@@ -141,28 +141,28 @@ def _fit_variogram(
     """Fit 2τ² + σ² (1 - exp(-rate t)) / rate, over a grid of rates."""
     unit = variogram[0]
     target = jnp.where(usable, variogram / unit, 1.0)
-    weights = (
-        usable
-        / (target**2 + gaps / gaps[0] * (target - 1) ** 2)
-        / np.sqrt(2.0) ** np.arange(len(gaps))
-    )
-    rates = jnp.geomspace(1 / span, 3 / gaps[0], 64)
+    weights = usable / (target**2 + gaps / gaps[0] * (target - 1) ** 2)
+    weights /= np.sqrt(2.0) ** np.arange(len(gaps))
+    rates = jnp.geomspace(1 / span, 3 / gaps[0], 48)
     shapes = -jnp.expm1(-rates[:, None] * gaps)
+    if noise_sd is not None:
+        # A known level is one more point, at no lag. This sample's own noise differs a little
+        # from it, and when noise dominates, that difference would pass for fast dynamics.
+        known = 2 * noise_sd**2 / unit
+        target, weights = jnp.append(target, known), jnp.append(weights, 0.25 / (known + 1e-3) ** 2)
+        shapes = jnp.pad(shapes, ((0, 0), (0, 1)))
+    weights /= weights.sum()
 
-    def mean(values: Array) -> Array:
-        return (values * weights).sum(-1) / weights.sum()
-
+    centred = shapes - (shapes @ weights)[:, None]
+    heights = (centred * target) @ weights / (centred**2 @ weights)
+    floors = target @ weights - heights * (shapes @ weights)
     if noise_sd is None:
-        centred = shapes - mean(shapes)[:, None]
-        floor = mean(target) - mean(centred * target) / mean(centred**2) * mean(shapes)
-        floor = jnp.clip(floor, 0.02, 1.05)
-    else:
-        floor = jnp.full(len(rates), 2 * noise_sd**2 / unit)
-    heights = jnp.maximum(mean(shapes * (target - floor[:, None])) / mean(shapes**2), 1e-3)
-    best = jnp.argmin(mean((floor[:, None] + heights[:, None] * shapes - target) ** 2))
-    if noise_sd is None:
-        noise_sd = jnp.sqrt(floor[best] * unit / 2)
-    return noise_sd, rates[best], heights[best] * unit * rates[best]
+        floors = jnp.clip(floors, 0.02, 1.05)
+        heights = (shapes * (target - floors[:, None])) @ weights / (shapes**2 @ weights)
+    heights = jnp.maximum(heights, 1e-3)
+    best = jnp.argmin((floors[:, None] + heights[:, None] * shapes - target) ** 2 @ weights)
+    level = jnp.sqrt(floors[best] * unit / 2) if noise_sd is None else noise_sd
+    return level, rates[best], heights[best] * unit * rates[best]
 
 
 def _bin(

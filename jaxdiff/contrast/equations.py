@@ -63,6 +63,9 @@ class Equations(Criterion):
         (r, psi, changes), (slopes, _, _) = with_slopes(residuals, z)
         hessian = slopes @ slopes.T
         gradient_cov = slopes @ spread(comparison, z, psi, self.instruments) @ slopes.T
+        # The weights were fitted to this sample's covariance, which therefore flatters them.
+        lags = comparison.nodes.lags
+        gradient_cov *= 1 + 1.5 * len(z) * (len(lags) - 1) * (3 * lags.max()) / self.count
         status = comparison.verdict(hessian, gradient_cov, slopes @ changes)
         # A unit of z, the level's logarithm, changes the noise variance by twice that variance.
         is_sd = np.array(comparison.space.names) == NOISE_SD
@@ -73,7 +76,9 @@ class Equations(Criterion):
             at_edge, variance * jnp.sqrt(response @ gradient_cov @ response), jnp.nan
         )
         # The level then counts as fixed, so fold its uncertainty into the other parameters'.
-        fold = jnp.eye(len(z)) - at_edge * jnp.outer(hessian @ is_sd, is_sd) / (is_sd @ hessian @ is_sd)
+        fold = jnp.eye(len(z)) - at_edge * jnp.outer(hessian @ is_sd, is_sd) / (
+            is_sd @ hessian @ is_sd
+        )
         hessian, gradient_cov = fold @ hessian @ fold.T, fold @ gradient_cov @ fold.T
         return Assessment(hessian, gradient_cov, status, comparison.report, edge_se=edge_se)
 

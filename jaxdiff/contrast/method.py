@@ -247,6 +247,6 @@ def _one_a_lag(name: str, values: Any, size: int) -> Any:
         is_traced(values) or ((values >= 0) & (values < np.inf)).all()
     ):
         raise ValueError(
-            f"{name} = {values}: give one value of zero or more, or one for each of the {size} lags."
+            f"{name} = {values}: give a value of zero or more, or one for each of {size} lags."
         )
     return jnp.broadcast_to(values, size)

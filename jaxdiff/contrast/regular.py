@@ -15,7 +15,8 @@ def on_regular_grid(series: Series) -> Series:
         return series
     if is_traced(series):
         raise ValueError(
-            "Under jit or vmap the contrast needs `dt`, with NaN in any gaps. For `times`, use Likelihood()."
+            "Under jit or vmap the contrast needs `dt`, with NaN in any gaps. For `times`, use "
+            "Likelihood()."
         )
     y, steps, lengths = np.asarray(series.y), np.asarray(series.steps), np.asarray(series.lengths)
     column = np.arange(y.shape[-1])

@@ -111,7 +111,8 @@ def place_nodes(
     smooth: bool,
 ) -> tuple[Nodes, Float[Array, " 2"]]:
     """The nodes and the window that they carry."""
-    sketch, times = problem.sketch, lags * problem.series.dt
+    sketch, series = problem.sketch, problem.series
+    times = lags * series.dt
     states = 2 * resolution.harmonics + 1
     edge, window = _window(problem, window, states)
     low = jnp.minimum(window[0] - 3 * edge, sketch.low)
@@ -135,9 +136,12 @@ def place_nodes(
     # Scaled so that an error in the mean costs what it would in a normal log-likelihood.
     unit = (smoothing * v**2 * jnp.exp(-signal[:, None, None] * v**2)).sum((1, 2))
     scale = lag_weights / (2 * sketch.variogram(times) * unit)
-    span = jnp.array([window[0] - 1.5 * edge, window[1] + 1.5 * edge])
-    span = jnp.array([jnp.minimum(span[0], sketch.low), jnp.maximum(span[1], sketch.high)])
-    cutoff = jnp.minimum(problem.series.count**-0.5, 0.03)
+    # The transition is needed wherever a pair starts, however little the window keeps of it.
+    least, most = jnp.clip(jnp.array([jnp.nanmin(series.y), jnp.nanmax(series.y)]), low, high)
+    span = jnp.array(
+        [jnp.minimum(window[0] - 1.5 * edge, least), jnp.maximum(window[1] + 1.5 * edge, most)]
+    )
+    cutoff = jnp.minimum(series.count**-0.5, 0.03)
     weights = scale[:, None, None] * smoothing * shape
     return Nodes(lags, times, x, spacing, weights, longest, span, cutoff, resolution), window
 
@@ -147,7 +151,9 @@ def _window(problem: Problem, asked: Array | None, states: int) -> tuple[Array, 
     sketch, support = problem.sketch, problem.space.unpack(problem.start)[0].support
     noise, length = sketch.noise_sd, sketch.high - sketch.low
     # An unknown level may turn out to be all that the increments hold.
-    most = jnp.sqrt(sketch.variogram(sketch.shortest) / 2) if problem.space.is_noise.any() else noise
+    most = (
+        jnp.sqrt(sketch.variogram(sketch.shortest) / 2) if problem.space.is_noise.any() else noise
+    )
     # Edges sharper than the nodes would alias. A flat window needs room for softer ones.
     edge = jnp.maximum(_EDGE * most, length / (states - 8 if asked is None else states / 1.5 - 16))
     outward = np.array([-1.0, 1.0])

@@ -108,7 +108,8 @@ import jaxdiff as jd
 from jaxdiff.study.workloads import WORKLOADS
 ou = WORKLOADS["ou"]
 study = jd.monte_carlo(ou.model, jd.Gaussian(ou.noise_sd), n=2000, dt=1.0, replications=11, chunk=3,
-                       key=jax.random.key(0), fixed=ou.fixed, methods={"euler": jd.Contrast(jd.Euler())})
+                       key=jax.random.key(0), fixed=ou.fixed,
+                       methods={"euler": jd.Contrast(jd.Euler())})
 assert jax.device_count() == 2
 np.save(output, study.fits["euler"].estimate)
 """

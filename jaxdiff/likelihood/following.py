@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -121,46 +122,46 @@ class _Chain(NamedTuple):
 
     def place(self, track: Track, law: Normal) -> _Rule:
         """Nodes for the product of `law` and each row's noise density."""
-        errors, size, depth = self.errors, self.layout.nodes, _depth(self.layout)
-        table, still, ends = frozen((self.kernel.table, track, self.walls.ends))
-        seen = track.observed[:, None]
-        if errors is None:
-            low, high = _widened(span(table, law, depth), ends)
-            x, dx = window_rule(
-                low, high, low, high - low, self._inside(low, high), self.walls, size
-            )
-            x = jnp.where(seen, track.y[:, None], x)
-            log_weights = jnp.where(seen, -np.log(size), jnp.log(dx))
-            dx = jnp.where(seen, 0.0, dx)
+        rule = _map_blocks(jax.checkpoint(lambda rows: self._rule(*rows)), (track, law))
+        return _Rule(*rule)
+
+    def _rule(self, track: Track, law: Normal) -> tuple[Array, Array, Array]:
+        table, seen = frozen(self.kernel.table), track.observed[:, None]
+        if self.errors is None:
+            low, high = _widened(span(table, law, _depth(self.layout)), self.walls.ends)
+            plain = self._inside(low, high)
+            x, dx = window_rule(low, high, low, high - low, plain, self.walls, self.layout.nodes)
+            log_weights = jnp.where(seen, -np.log(self.layout.nodes), jnp.log(dx))
+            x, dx = jnp.where(seen, track.y[:, None], x), jnp.where(seen, 0.0, dx)
         else:
-            if not errors.is_smooth:
-                law = law._replace(precision=0.75 * law.precision)
-            found = _widened(windows(table, frozen(errors), still, law, ends, depth), ends)
-            # Ends that the noise sets move with it, so that its level may go to zero smoothly.
-            sd = errors.sd(track.y_sd)
-            offsets = (found - still.y) / frozen(sd)
-            at_support = jnp.abs(offsets + errors.reach(700.0)[::-1, None]) < 1e-6
-            narrow = jnp.diff(table.at(found).lamperti, axis=0) ** 2 * law.precision < 4 * depth
-            inside = self._inside(*found)
-            tied = track.observed & (at_support | (narrow & inside))
-            low, high = jnp.where(tied, track.y + sd * offsets, found)
-            plain = inside & (errors.is_smooth | ~track.observed)
-            y = jnp.where(track.observed, track.y, low)
-            x, dx = window_rule(
-                low, high, y, jnp.where(track.observed, sd, high - low), plain, self.walls, size
-            )
-            error = jnp.where(seen, y[:, None] - x, 0.0)
-            noise = jnp.maximum(errors.log_density(error, column(track.y_sd)), -1e6)
+            x, dx = self._noisy_nodes(self.errors, track, law)
+            error = jnp.where(seen, track.y[:, None] - x, 0.0)
+            noise = jnp.maximum(self.errors.log_density(error, column(track.y_sd)), -1e6)
             log_weights = jnp.log(dx) + jnp.where(seen, noise, 0.0)
-        site = table.at(frozen(x))
-        mass = (
-            frozen(log_weights)
-            - law.precision[:, None] * (site.lamperti - law.mean[:, None]) ** 2 / 2
-        )
-        spacing = (
-            jax.nn.softmax(mass, axis=1) * (frozen(dx) / jnp.exp(site.log_volatility)) ** 2
-        ).sum(1)
-        return _Rule(x, log_weights, jnp.sqrt(spacing))
+
+        site, widths, weights = frozen((table.at(x), dx, log_weights))
+        distances = (site.lamperti - law.mean[:, None]) ** 2 * law.precision[:, None]
+        masses = jax.nn.softmax(weights - distances / 2, axis=1)
+        spacing = jnp.sqrt((masses * (widths / jnp.exp(site.log_volatility)) ** 2).sum(1))
+        return x, log_weights, spacing
+
+    def _noisy_nodes(self, errors: Errors, track: Track, law: Normal) -> tuple[Array, Array]:
+        table, still_errors, still = frozen((self.kernel.table, errors, track))
+        ends, depth = self.walls.ends, _depth(self.layout)
+        if not errors.is_smooth:  # the guide is only roughly right
+            law = law._replace(precision=0.75 * law.precision)
+        found = _widened(windows(table, still_errors, still, law, ends, depth), ends)
+        # Ends that the noise sets move with it, so that its level may go to zero smoothly.
+        sd = errors.sd(track.y_sd)
+        offsets = (found - still.y) / frozen(sd)
+        at_support = jnp.abs(offsets + errors.reach(700.0)[::-1, None]) < 1e-6
+        narrow = jnp.diff(table.at(found).lamperti, axis=0) ** 2 * law.precision < 4 * depth
+        inside = self._inside(*found)
+        tied = track.observed & (at_support | (narrow & inside))
+        low, high = jnp.where(tied, track.y + sd * offsets, found)
+        plain = inside & (errors.is_smooth | ~track.observed)
+        y, sd = jnp.where(track.observed, track.y, low), jnp.where(track.observed, sd, high - low)
+        return window_rule(low, high, y, sd, plain, self.walls, self.layout.nodes)
 
     def _inside(self, low: Array, high: Array) -> Array:
         margin = 1e-3 * (high - low)
@@ -264,6 +265,13 @@ class _Chain(NamedTuple):
         inputs = (track._replace(y=y), *before, low, high)
         residuals = jax.lax.map(residual, inputs, batch_size=_BLOCK)
         return Posterior(summary(rule.x, filtered), summary(smoothed_x, smoothed), residuals)
+
+
+def _map_blocks(function: Callable[[Any], Any], rows: Any) -> Any:
+    """Apply a function of many rows to a few at a time, to bound its memory."""
+    size = math.gcd(len(jax.tree.leaves(rows)[0]), 4 * _BLOCK)
+    blocks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rows)
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), jax.lax.map(function, blocks))
 
 
 def _depth(layout: Following) -> float:

@@ -127,7 +127,8 @@ class Kernel(NamedTuple):
         return cls(model, Table.of(model, ends, size), pointwise)
 
     def points(self, x: Array) -> Points:
-        return Points(x, self.table.at(x))
+        # The barriers stop the compiler from redoing a node's work for each of its pairs.
+        return Points(x, jax.lax.optimization_barrier(self.table.at(x)))
 
     def __call__(
         self, start: Points, end: Points, dt: Array, spacing: Array
@@ -141,12 +142,14 @@ class Kernel(NamedTuple):
             (residual, correction), variance = short_step(start.site, end.site, dt), dt
         needed = frozen(1.32 * spacing**2 - 1.63 * variance)
         widened = variance + jnp.maximum(needed, 0.0)
-        square = residual**2 / widened
-        log_density = correction - (square + jnp.log(2 * np.pi * widened)) / 2
         excess = (variance / widened - 1) / 2
         powers = jnp.stack([excess**m for m in range(_SHARPENING + 1)], axis=-1)
-        factor = jnp.zeros(())
-        for coefficient in jnp.moveaxis(powers @ _SHARPENERS, -1, 0)[::-1]:
+        precision, height, coefficients = jax.lax.optimization_barrier(
+            (1 / widened, -jnp.log(2 * np.pi * widened) / 2, powers @ _SHARPENERS)
+        )
+        square = residual**2 * precision
+        log_density, factor = height + correction - square / 2, jnp.zeros(())
+        for coefficient in jnp.moveaxis(coefficients, -1, 0)[::-1]:
             factor = factor * square + coefficient
         if self.pointwise is not None:
             given = self.pointwise(start, end, jnp.where(needed > 0, widened, dt))

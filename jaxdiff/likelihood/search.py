@@ -20,7 +20,8 @@ def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
     Short or weakly correlated series often have one maximum with quick dynamics and little
     noise, and another with slow dynamics and much noise.
     """
-    still, start = frozen((criterion, start))
+    still = frozen(criterion)
+    start = _within_reach(still, frozen(start))
 
     def descend(start: Vector) -> Minimum:
         if optimizer is None:
@@ -39,6 +40,16 @@ def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
         return differentiable(criterion, descend(start))
     blank = Minimum(start, jnp.array(jnp.inf), jnp.array(False), jnp.array(0))
     return differentiable(criterion, jax.lax.scan(attempt, blank, jnp.array([True, False]))[0])
+
+
+def _within_reach(criterion: NegativeLoglik, z: Vector) -> Vector:
+    """Raise an unknown noise level until it can explain the observations outside the domain."""
+    (model, errors), track = criterion.unpack(z), criterion.track
+    if model.support.is_line or not criterion.is_sd.any():
+        return z
+    outside = -jnp.min(model.support.clearance(track.y), where=track.observed, initial=0.0)
+    reach = jnp.abs(errors.reach(12.0)).min() * errors.sd(None)
+    return z + criterion.is_sd * jnp.log(jnp.maximum(1.3 * outside / reach, 1.0))
 
 
 def _ceiling(criterion: NegativeLoglik) -> Array:

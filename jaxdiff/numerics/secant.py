@@ -16,7 +16,7 @@ _STALLED = 1e4  # a damping at which the loss and its gradient no longer agree
 # Squared distances to the minimum, in standard errors: to aim for, and to accept after a stall.
 _TOLERANCE, _NEAR_ENOUGH = 1e-4, 3e-3
 _SLACK = 1e-8  # a rise of the loss that its quadrature may cause
-_STEEPEST = 0.495  # half the share of itself that a square may lose in one step
+_STEEPEST = 4.0  # how far the logarithm of a square may fall in one step
 
 
 class _Point(NamedTuple):
@@ -60,15 +60,15 @@ def secant_descent(loss: Loss, start: Vector, squared: Bool[np.ndarray, " p"]) -
         old, new = state.base, _Point(state.trial, value, grad, curvature)
         move = jnp.where(squared, (slopes(new.z) - slopes(old.z)) / 2, new.z - old.z)
         change = new.grad / slopes(new.z) - old.grad / slopes(old.z)
-        # A long step says little of the curvature at its end.
-        short = jnp.abs(move / jnp.maximum(slopes(new.z), 1.0)).max() < 1
-        usable = short & jnp.isfinite(new.value + old.value)
+        # A long step says little of the curvature at its end, and less if it overshot.
+        accept = new.value < old.value + _SLACK
+        lengths = jnp.where(accept, move / jnp.maximum(slopes(new.z), 1.0), 2 * (new.z - old.z))
+        usable = (jnp.abs(lengths).max() < 1) & jnp.isfinite(new.value + old.value)
         moves = jnp.vstack([state.moves[1:], jnp.where(usable, move, 0.0)])
         changes = jnp.vstack([state.changes[1:], jnp.where(usable, change, 0.0)])
 
-        accept = new.value < old.value + _SLACK
         base = jax.tree.map(lambda new, old: jnp.where(accept, new, old), new, old)
-        damping = jnp.where(accept, state.damping / 8, jnp.maximum(8 * state.damping, 0.05))
+        damping = jnp.where(accept, state.damping / 5, jnp.maximum(8 * state.damping, 0.05))
         scale = slopes(base.z)
         curvature = _corrected(base.curvature, moves / scale, changes * scale)
         full, step = jax.vmap(lambda d: _bounded_step(base.grad, curvature, d, squared))(
@@ -114,7 +114,7 @@ def _bounded_step(grad: Vector, curvature: Matrix, damping: Array, squared: Any)
     if not squared.any():
         return step
     # A square that would turn negative stops short, and the other coordinates adapt to that.
-    bound = -_STEEPEST / (1 + damping)
+    bound = jnp.expm1(-_STEEPEST / (1 + 40 * damping)) / 2
     stopped = squared & (step < bound)
     crossed = stopped[:, None] | stopped
     pull = jnp.where(stopped, 0.0, grad + curvature @ (bound * stopped))

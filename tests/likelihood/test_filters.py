@@ -38,7 +38,7 @@ def _evaluate(layout, model, noise, series, stationary, levels):
 def evaluate(layout, model, noise, y, stationary=True, levels=None, **sampling):
     model, noise = jax.tree.map(jnp.asarray, (model, noise))
     series = as_series(y, **sampling)
-    return _evaluate(layout, model, noise, series, jnp.array(stationary), levels)
+    return jax.device_get(_evaluate(layout, model, noise, series, jnp.array(stationary), levels))
 
 
 def dense_loglik(times, y, sd):

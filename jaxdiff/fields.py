@@ -12,6 +12,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .numerics.tracing import is_traced
 
+Parameter = Any  # given as a number or an array, and held as a float array
+
 
 class Range(NamedTuple):
     """An open interval with static ends, and its smooth map from the real line."""

@@ -155,7 +155,7 @@ def _check_kinds(model: Any, noise: Any) -> None:
 def _filled(source: Any, fixed: Mapping[str, ArrayLike]) -> Any:
     """An instance of a module or its class, with placeholders where values are still unknown."""
     kind = source if isinstance(source, type) else type(source)
-    module = object.__new__(kind)  # the user's constructor must not see placeholders
+    module: Any = object.__new__(kind)  # the user's constructor must not see placeholders
     for field in dataclasses.fields(kind):
         value = getattr(source, field.name) if source is not kind else _default(field)
         if value is None and (source is kind or "range" in field.metadata):

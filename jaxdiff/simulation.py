@@ -65,8 +65,8 @@ def simulate(
     start = None if x0 is None else jnp.asarray(x0, dtype=float)
     if paths is not None and operator.index(paths) < 1:
         raise ValueError(f"paths = {paths}: ask for at least one.")
-    if np.shape(start) not in {(), (paths,)}:
-        raise ValueError(f"`x0` has shape {np.shape(start)}. Give one state, or one for each path.")
+    if start is not None and start.shape not in {(), (paths,)}:
+        raise ValueError(f"`x0` has shape {start.shape}. Give one state, or one for each path.")
     require_memory(paths or 1, 48 * len(t), "paths")
     return Path(t, *_observe_paths(model, noise, t, start, key, paths))
 

@@ -54,9 +54,9 @@ class _Curves(eqx.Module):
 
 
 class _Misfit(Loss):
+    count: Array
     space: ParameterSpace
     curves: _Curves
-    count: Array
 
     def residuals(self, z: Vector) -> Float[Array, " rows"]:
         return jnp.append(self.curves.residuals(self.space.unpack(z)[0]), _PULL * z)
@@ -115,7 +115,7 @@ def _search(space: ParameterSpace, sketch: Sketch, curves: _Curves) -> Vector:
     def misfit(values: Vector, size: Vector) -> _Misfit:
         scale = jnp.where(is_real, size, 1.0)
         around = dataclasses.replace(space, origin=space.coordinates(values), scale=scale)
-        return _Misfit(around, curves, jnp.array(1e-2))  # a rough minimum will do
+        return _Misfit(jnp.array(1e-2), around, curves)  # a rough minimum will do
 
     def refined(values: Vector, size: Vector) -> tuple[Array, Vector]:
         loss = misfit(values, size)

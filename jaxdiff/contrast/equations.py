@@ -31,12 +31,9 @@ class Equations(Criterion):
         instruments: What each equation multiplies the residual by, the nodes' weights included.
     """
 
+    count: Array
     comparison: Comparison
     instruments: Instruments
-
-    @property
-    def count(self) -> Array:
-        return self.comparison.series.count
 
     def _equations(self, psi: Field, z: Vector) -> Vector:
         mass, joint = self.comparison.observed(z, self.comparison.summary)
@@ -132,7 +129,10 @@ def for_unknown_noise(comparison: Comparison, sketch: Sketch, z: Vector) -> Equa
     """The best combination, near `z`, of each lag's equations for the model and for the noise."""
     psi, slopes = with_slopes(lambda z: comparison.predicted(z).value, z)
     nodes, is_noise = comparison.nodes, comparison.space.is_noise
-    v, gradient = nodes.v.values, jnp.gradient(psi, axis=-1) / (nodes.x[1] - nodes.x[0])
+    v, gradient = (
+        nodes.v.values,
+        jnp.asarray(jnp.gradient(psi, axis=-1)) / (nodes.x[1] - nodes.x[0]),
+    )
     # What the residual gains as the noise variance does, if the state is about normal.
     score = (sketch.centre - nodes.x) / sketch.spread**2
     blur = v**2 * psi - 1j * v * gradient - score * (gradient + 1j * v * psi)
@@ -145,4 +145,6 @@ def for_unknown_noise(comparison: Comparison, sketch: Sketch, z: Vector) -> Equa
     mixed = comparison.series.count * mix @ cov @ mix.T
     mix = whitening(mixed + jnp.diag(1e-12 * jnp.diag(mixed) + 1e-250)) @ mix
     mix = mix.reshape(len(z), *candidates.shape[:2])
-    return Equations(comparison, jnp.einsum("pql,qlvx->plvx", mix, candidates))
+    return Equations(
+        comparison.series.count, comparison, jnp.einsum("pql,qlvx->plvx", mix, candidates)
+    )

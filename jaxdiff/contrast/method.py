@@ -218,7 +218,7 @@ class Contrast(Method):
 
         rounds = jax.lax.scan(round_from, problem.start, length=_ROUNDS)[1]
         instruments, minimum = jax.tree.map(lambda leaf: leaf[-1], rounds)
-        return Equations(comparison, instruments), minimum
+        return Equations(problem.series.count, comparison, instruments), minimum
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))

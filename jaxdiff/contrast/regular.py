@@ -1,5 +1,7 @@
 """Putting observation times back on the regular grid that the contrast needs."""
 
+from typing import Any
+
 import numpy as np
 
 from ..numerics.tracing import is_traced
@@ -22,7 +24,7 @@ def on_regular_grid(series: Series) -> Series:
     column = np.arange(y.shape[-1])
     held = column < lengths[..., None]
     gaps = np.where(held & (column > 0), steps, np.nan)
-    members = {"axis": (-2, -1), "keepdims": True}
+    members: dict[str, Any] = {"axis": (-2, -1), "keepdims": True}
     with np.errstate(divide="ignore", invalid="ignore"):
         shortest = np.nanmin(gaps, **members)
         unit = np.nanmean(np.where(gaps <= 1.5 * shortest, gaps, np.nan), **members)
@@ -36,6 +38,6 @@ def on_regular_grid(series: Series) -> Series:
         )
     rows = np.nancumsum(counts, axis=-1).astype(int)
     lengths = rows[..., -1] + 1
-    regular = np.full((*y.shape[:-1], padded_length(int(lengths.max()))), np.nan)
+    regular: Any = np.full((*y.shape[:-1], padded_length(int(lengths.max()))), np.nan)
     regular[(*np.nonzero(held)[:-1], rows[held])] = y[held]
     return Series(regular, lengths, dt[..., 0, 0])

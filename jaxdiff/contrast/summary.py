@@ -80,7 +80,7 @@ def covariance(
     def scores(level: Array, increment: Array) -> Array:
         # Spelled out, since XLA sums slowly over a short axis that is not the last.
         products = kernel @ level
-        each = sum(products[:, :, k] * increment[:, k] for k in range(increment.shape[1]))
+        each: Any = sum(products[:, :, k] * increment[:, k] for k in range(increment.shape[1]))
         each = each.reshape(-1, each.shape[-1]) if each_lag else sum(jnp.unstack(each, axis=1))
         return each.reshape(len(each), -1, group).sum(-1).T
 

@@ -176,7 +176,7 @@ def diverges(
     if noise is None:
         return jnp.array(False)
     width = jnp.sqrt(sketch.step_variance(times) + 2 * bandwidth**2)
-    v = np.linspace(0.0, 20.0, 201)[1:, None] / width
+    v = jnp.linspace(0.0, 20.0, 201)[1:, None] / width
     here, before = (
         noise.characteristic_function(u) for u in (v, v * jnp.exp(-sketch.rate * times))
     )

@@ -73,8 +73,8 @@ def goodness_of_fit(fit: Fit) -> GoodnessOfFit:
         raise ValueError(
             "The model has more parameters than the test has equations. Use `diagnostics()`."
         )
-    statistic = np.where(fit.converged & (df > 0) & (fit.count >= _FEWEST), statistic, np.nan)[()]
-    return GoodnessOfFit(statistic, np.asarray(df)[()], chdtrc(df, statistic))
+    valid = np.where(fit.converged & (df > 0) & (fit.count >= _FEWEST), statistic, np.nan)[()]
+    return GoodnessOfFit(valid, np.asarray(df)[()], chdtrc(df, valid))
 
 
 def _test(

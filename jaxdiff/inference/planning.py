@@ -1,9 +1,10 @@
 """The arguments that every fitting verb shares, checked once."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
+import numpy as np
 import optax
 from jaxtyping import ArrayLike
 
@@ -42,7 +43,7 @@ def make_plan(
             raise ValueError(
                 "`y_sd` sets the noise level, so leave it out of `noise`: pass Gaussian(), say."
             )
-        noise = dataclasses.replace(noise, sd=1.0)
+        noise = eqx.tree_at(lambda law: law.sd, noise, np.ones(()), is_leaf=lambda x: x is None)
     space = ParameterSpace.of(model, noise, fixed)
     method, series = method.adapted(space, series)
     return Plan(space, method, optimizer, cov or method.covariances[0]), series

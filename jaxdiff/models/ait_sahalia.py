@@ -2,7 +2,7 @@ import math
 
 import jax.numpy as jnp
 
-from ..fields import positive, real
+from ..fields import Parameter, positive, real
 from .diffusion import Diffusion, Scalar
 
 
@@ -20,12 +20,12 @@ class AitSahalia(Diffusion):
         gamma: The elasticity of the volatility.
     """
 
-    a_minus1: Scalar = real()
-    a0: Scalar = real()
-    a1: Scalar = real()
-    a2: Scalar = real()
-    sigma: Scalar = positive()
-    gamma: Scalar = real()
+    a_minus1: Parameter = real()
+    a0: Parameter = real()
+    a1: Parameter = real()
+    a2: Parameter = real()
+    sigma: Parameter = positive()
+    gamma: Parameter = real()
 
     domain = (0.0, math.inf)
     equation = "dX = (a_minus1 / X + a0 + a1 X + a2 X**2) dt + sigma X**gamma dW"

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..fields import positive, real
+from ..fields import Parameter, positive, real
 from .diffusion import Diffusion, Scalar
 from .laws import NormalLaw
 
@@ -16,8 +16,8 @@ class BrownianMotion(Diffusion):
         sigma: The standard deviation of the change over one unit of time.
     """
 
-    mu: Scalar = real()
-    sigma: Scalar = positive()
+    mu: Parameter = real()
+    sigma: Parameter = positive()
 
     equation = "dX = mu dt + sigma dW"
 

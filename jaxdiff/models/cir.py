@@ -3,7 +3,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..fields import positive
+from ..fields import Parameter, positive
 from .diffusion import Diffusion, Scalar
 from .laws import ChiSquareLaw, square_root_law
 
@@ -19,9 +19,9 @@ class CIR(Diffusion):
         sigma: The volatility at X = 1. If sigma² > 2 rate mean, X touches zero and reflects.
     """
 
-    rate: Scalar = positive()
-    mean: Scalar = positive()
-    sigma: Scalar = positive()
+    rate: Parameter = positive()
+    mean: Parameter = positive()
+    sigma: Parameter = positive()
 
     domain = (0.0, math.inf)
     equation = "dX = rate (mean - X) dt + sigma sqrt(X) dW"

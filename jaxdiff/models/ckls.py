@@ -2,7 +2,7 @@ import math
 
 import jax.numpy as jnp
 
-from ..fields import positive, real
+from ..fields import Parameter, positive, real
 from .diffusion import Diffusion, Scalar
 
 
@@ -18,10 +18,10 @@ class CKLS(Diffusion):
         gamma: The elasticity of the volatility; 1/2 gives `CIR`.
     """
 
-    rate: Scalar = positive()
-    mean: Scalar = positive()
-    sigma: Scalar = positive()
-    gamma: Scalar = real()
+    rate: Parameter = positive()
+    mean: Parameter = positive()
+    sigma: Parameter = positive()
+    gamma: Parameter = real()
 
     domain = (0.0, math.inf)
     equation = "dX = rate (mean - X) dt + sigma X**gamma dW"

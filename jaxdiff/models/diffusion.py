@@ -108,12 +108,12 @@ class Diffusion(Parametrised):
     def lamperti_step(self, x: Float[Array, "..."], du: ArrayLike) -> Float[Array, "..."]:
         """Move `x` by a short `du` of the Lamperti transform, never leaving the domain."""
         if self.has_constant_volatility:
-            return x + du * self.volatility_at(x)
+            return x + self.volatility_at(x) * du
         support = self.support
         margin = jnp.maximum(1e-3 * support.clearance(x), 1e-100)
 
         def slope(point: Array) -> Array:
-            return du * self.volatility_at(support.clip(point, margin))
+            return self.volatility_at(support.clip(point, margin)) * du
 
         first = slope(x)
         second = slope(x + first / 2)

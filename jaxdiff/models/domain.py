@@ -30,7 +30,7 @@ class Domain(eqx.Module):
         return jnp.array([-np.inf if low is None else low, np.inf if high is None else high], float)
 
     def contains(self, x: ArrayLike) -> Bool[Array, "..."]:
-        return (x > self.ends[0]) & (x < self.ends[1])
+        return (self.ends[0] < x) & (self.ends[1] > x)
 
     def clip(self, x: Float[Array, "..."], margin: ArrayLike) -> Float[Array, "..."]:
         """Move `x` to at least `margin` inside each finite end."""

@@ -1,6 +1,6 @@
 import jax.numpy as jnp
 
-from ..fields import positive, real
+from ..fields import Parameter, positive, real
 from .diffusion import Diffusion, Scalar
 
 
@@ -15,9 +15,9 @@ class DoubleWell(Diffusion):
         sigma: The volatility.
     """
 
-    a: Scalar = real()
-    b: Scalar = positive()
-    sigma: Scalar = positive()
+    a: Parameter = real()
+    b: Parameter = positive()
+    sigma: Parameter = positive()
 
     equation = "dX = (a X - b X**3) dt + sigma dW"
 

@@ -3,7 +3,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..fields import positive, real
+from ..fields import Parameter, positive, real
 from .diffusion import Diffusion, Scalar
 from .laws import ExponentialLaw, NormalLaw
 
@@ -18,8 +18,8 @@ class GeometricBrownianMotion(Diffusion):
         sigma: The volatility of the logarithm.
     """
 
-    mu: Scalar = real()
-    sigma: Scalar = positive()
+    mu: Parameter = real()
+    sigma: Parameter = positive()
 
     domain = (0.0, math.inf)
     equation = "dX = mu X dt + sigma X dW"

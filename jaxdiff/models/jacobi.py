@@ -1,6 +1,6 @@
 import jax.numpy as jnp
 
-from ..fields import bounded, positive
+from ..fields import Parameter, bounded, positive
 from .diffusion import Diffusion, Scalar
 
 
@@ -15,9 +15,9 @@ class Jacobi(Diffusion):
         sigma: Twice the volatility at X = 1/2.
     """
 
-    rate: Scalar = positive()
-    mean: Scalar = bounded(0.0, 1.0)
-    sigma: Scalar = positive()
+    rate: Parameter = positive()
+    mean: Parameter = bounded(0.0, 1.0)
+    sigma: Parameter = positive()
 
     domain = (0.0, 1.0)
     equation = "dX = rate (mean - X) dt + sigma sqrt(X (1 - X)) dW"

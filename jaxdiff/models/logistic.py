@@ -1,6 +1,6 @@
 import math
 
-from ..fields import positive
+from ..fields import Parameter, positive
 from .diffusion import Diffusion, Scalar
 
 
@@ -15,9 +15,9 @@ class Logistic(Diffusion):
         sigma: The volatility of the logarithm. If sigma² ≥ 2 rate, the population dies out.
     """
 
-    rate: Scalar = positive()
-    capacity: Scalar = positive()
-    sigma: Scalar = positive()
+    rate: Parameter = positive()
+    capacity: Parameter = positive()
+    sigma: Parameter = positive()
 
     domain = (0.0, math.inf)
     equation = "dX = rate X (1 - X / capacity) dt + sigma X dW"

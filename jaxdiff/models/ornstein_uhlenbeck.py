@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..fields import positive, real
+from ..fields import Parameter, positive, real
 from ..numerics.special import exprel
 from .diffusion import Diffusion, Scalar
 from .laws import NormalLaw
@@ -18,9 +18,9 @@ class OrnsteinUhlenbeck(Diffusion):
         sigma: The volatility. The stationary sd is sigma / √(2 rate).
     """
 
-    rate: Scalar = positive()
-    mean: Scalar = real()
-    sigma: Scalar = positive()
+    rate: Parameter = positive()
+    mean: Parameter = real()
+    sigma: Parameter = positive()
 
     equation = "dX = rate (mean - X) dt + sigma dW"
 

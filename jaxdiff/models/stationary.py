@@ -36,7 +36,8 @@ class _Speed(eqx.Module):
     def tabulate(self, span: Float[Array, " 4"]) -> tuple[Array, Array, Array]:
         """Nodes, even near the centre and geometric far out; ∫2b/σ²; each node's log-mass."""
         low, high, centre, width = span
-        s = jnp.linspace(*jnp.arcsinh((jnp.array([low, high]) - centre) / width), _NODES)
+        first, last = jnp.arcsinh((jnp.array([low, high]) - centre) / width)
+        s = jnp.linspace(first, last, _NODES)
         t = centre + width * jnp.sinh(s)
         # Clipping keeps cliffs far from the mass from rounding away the slopes near it.
         rises = jnp.clip(jnp.nan_to_num(self.rise(t[:-1], t[1:], 2)), -1e3, 1e3)
@@ -49,7 +50,7 @@ class _Speed(eqx.Module):
         """Zoom from all that floats can hold onto where the mass is."""
 
         def zoom(_: int, span: Array) -> Array:
-            t, _, mass = self.tabulate(span)
+            t, _exponent, mass = self.tabulate(span)
 
             def bracket(drop: float) -> tuple[Array, Array]:
                 inside = mass > mass.max() - drop

@@ -1,6 +1,6 @@
 import jax.numpy as jnp
 
-from ..fields import positive, real
+from ..fields import Parameter, positive, real
 from .diffusion import Diffusion, Scalar
 
 
@@ -17,11 +17,11 @@ class TiltedDoubleWell(Diffusion):
         tilt: A constant force; positive values deepen the upper well.
     """
 
-    a: Scalar = real()
-    b: Scalar = positive()
-    sigma: Scalar = positive()
-    centre: Scalar = real()
-    tilt: Scalar = real()
+    a: Parameter = real()
+    b: Parameter = positive()
+    sigma: Parameter = positive()
+    centre: Parameter = real()
+    tilt: Parameter = real()
 
     equation = "dX = (a (X - centre) - b (X - centre)**3 + tilt) dt + sigma dW"
 

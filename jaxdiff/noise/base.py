@@ -63,7 +63,7 @@ class Noise(Parametrised):
         spacing = 2 * _REACH / _POINTS
         u = 2 * np.pi * np.fft.rfftfreq(_POINTS, spacing)[1:]
         taper = np.exp(-36 * (u / u[-1]) ** 8)  # stops the ringing that jumps would cause
-        spectrum = jnp.conj(self.characteristic_function(u / self.level)) * taper
+        spectrum = jnp.conj(self.characteristic_function(jnp.asarray(u) / self.level)) * taper
         density = jnp.fft.fftshift(jnp.fft.irfft(jnp.append(1.0, spectrum))) / spacing
         return jnp.arange(_POINTS) * spacing - _REACH, jnp.maximum(density, 1e-14)
 

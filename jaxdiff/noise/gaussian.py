@@ -3,7 +3,7 @@ import jax.numpy as jnp
 from jax.scipy import stats
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..fields import positive
+from ..fields import Parameter, positive
 from .base import Noise
 
 
@@ -14,7 +14,7 @@ class Gaussian(Noise):
         sd: The standard deviation. Left out, it is estimated.
     """
 
-    sd: Float[Array, ""] = positive(default=None)
+    sd: Parameter = positive(default=None)
 
     def characteristic_function(self, u: Float[Array, "..."]) -> Float[Array, "..."]:
         return jnp.exp(-((self.sd * u) ** 2) / 2)

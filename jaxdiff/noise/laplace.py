@@ -3,7 +3,7 @@ import numpy as np
 from jax.scipy import stats
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..fields import positive
+from ..fields import Parameter, positive
 from .base import Noise
 
 
@@ -14,7 +14,7 @@ class Laplace(Noise):
         sd: The standard deviation. Left out, it is estimated.
     """
 
-    sd: Float[Array, ""] = positive(default=None)
+    sd: Parameter = positive(default=None)
 
     def characteristic_function(self, u: Float[Array, "..."]) -> Float[Array, "..."]:
         return 1 / (1 + (self.sd * u) ** 2 / 2)

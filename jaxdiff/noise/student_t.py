@@ -5,7 +5,7 @@ from jax.scipy import stats
 from jax.scipy.special import betainc
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..fields import bounded, positive
+from ..fields import Parameter, bounded, positive
 from .base import Noise
 
 
@@ -17,8 +17,8 @@ class StudentT(Noise):
         df: The degrees of freedom, above 2. Left out, it is estimated.
     """
 
-    sd: Float[Array, ""] = positive(default=None)
-    df: Float[Array, ""] = bounded(2.0, np.inf, default=None)
+    sd: Parameter = positive(default=None)
+    df: Parameter = bounded(2.0, np.inf, default=None)
 
     @property
     def _scale(self) -> Float[Array, ""]:

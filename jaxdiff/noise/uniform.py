@@ -4,7 +4,7 @@ import numpy as np
 from jax.scipy import stats
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..fields import positive
+from ..fields import Parameter, positive
 from .base import Noise
 
 
@@ -15,7 +15,7 @@ class Uniform(Noise):
         sd: The standard deviation. Left out, it is estimated.
     """
 
-    sd: Float[Array, ""] = positive(default=None)
+    sd: Parameter = positive(default=None)
 
     def characteristic_function(self, u: Float[Array, "..."]) -> Float[Array, "..."]:
         return jnp.sinc(np.sqrt(3) * self.sd * u / np.pi)

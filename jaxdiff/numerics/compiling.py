@@ -22,7 +22,8 @@ if jax.__version_info__ < (0, 11):
 
 def compiled(function: Function) -> Function:
     """`jit`, with every argument that is not an array held static."""
-    outermost = eqx.filter_jit(function, compiler_options=OPTIONS)
+    jit_options: dict[str, Any] = {"compiler_options": OPTIONS}
+    outermost = eqx.filter_jit(function, **jit_options)
     nested = eqx.filter_jit(function)  # only the outermost program may carry options
 
     @functools.wraps(function)

@@ -56,7 +56,7 @@ def minimise(
 
     The minimiser is differentiable in the arrays of `loss`, by the implicit function theorem.
     """
-    return differentiable(loss, _descend(*frozen((loss, start)), optimizer))
+    return differentiable(loss, _descend(frozen(loss), frozen(start), optimizer))
 
 
 def _descend(loss: Loss, start: Vector, optimizer: Any) -> Minimum:

@@ -70,7 +70,8 @@ def monte_carlo(
     if not isinstance(methods, Mapping) or not methods:
         raise ValueError('`methods` must name at least one, as in {"hermite": jd.Contrast()}.')
     batch = as_batch(np.arange(float(n))[None], dt=dt)
-    plans, functions, truths, design = {}, {}, {}, {}
+    plans, functions, truths = {}, {}, {}
+    design: dict[str, Any] = {}
     for name, entry in methods.items():
         if callable(entry) and not isinstance(entry, type):
             functions[name], truths[name], design[name] = entry, dict(truth or {}), entry

@@ -38,8 +38,8 @@ class Chunk(NamedTuple):
 
 
 @compiled
-def _sample(sampler: Sampler, replications: Int[Array, " chunk"]) -> Series:
-    def series(r: Array) -> Series:
+def _sample(sampler: Sampler, replications: Int[np.ndarray, " chunk"]) -> Series:
+    def series(r: Any) -> Series:
         y, pattern = sampler.draw(jax.random.fold_in(sampler.key, r)), sampler.pattern
         # A path that exploded must fail, and not pass for one with missing values.
         y = jnp.pad(

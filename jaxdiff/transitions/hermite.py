@@ -38,7 +38,7 @@ def _powers(base: Float[Array, "..."], count: int) -> Float[Array, "count ..."]:
     return jnp.stack([jax.lax.integer_pow(base, k) for k in range(count)])
 
 
-def _product(first: Float[Array, "terms ..."], second: Array, stride: int = 1) -> Array:
+def _product(first: Float[Array, "terms ..."], second: Array, stride: int = 1) -> Any:
     """The power series first(λ) second(λ^stride), cut to the length of the first."""
     size = len(first)
     padded = jnp.concatenate([jnp.zeros_like(first), first])
@@ -88,7 +88,8 @@ class Hermite(Transition):
 
     def density_from(self, model: Diffusion, x: Array, x0: Array, dt: Array) -> Float[Array, ""]:
         order = _DENSITY_ORDER if self.order is None else self.order
-        grid = Grid.over(model.support, *reach(model, x0, dt), _DENSITY_NODES, margin=0.01)
+        low, high = reach(model, x0, dt)
+        grid = Grid.over(model.support, low, high, _DENSITY_NODES, margin=0.01)
         coefficients = hermite_coefficients(model, grid, dt[None], max(order, 2), substeps=6)[0]
         series = self.expansion(grid.interpolation(x0) @ coefficients, order)
         z = (model.lamperti(x, x0) / jnp.sqrt(dt) - series.shift) / series.scale
@@ -155,7 +156,7 @@ def _transform(
         return (model.lamperti_step(y, du),) * 2
 
     start = jnp.broadcast_to(x, (2, *series.shift.shape))
-    states = jax.lax.scan(march, start, np.arange(count + 3) < 3)[1][2:]
+    states = jax.lax.scan(march, start, jnp.arange(count + 3) < 3)[1][2:]
     z = spacing * np.outer(np.arange(count + 1), [-1, 1]).ravel()[1:]
     rule = (
         spacing

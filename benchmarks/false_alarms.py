@@ -18,6 +18,7 @@ CASES = {
     "ou-monthly-short": ("ou-monthly", 250, False, {}),
     "ou-monthly-uneven": ("ou-monthly", 2000, False, UNEVEN),
     "ou-monthly-contrast": ("ou-monthly", 2000, True, {"method": jd.Contrast()}),
+    "ou-monthly-noise-free": ("ou-monthly", 250, False, {"noise": None}),
     "cir": ("cir", 2000, False, {}),
     "well": ("well", 2000, False, {}),
     "well-contrast": ("well", 2000, True, {"method": jd.Contrast()}),
@@ -27,18 +28,19 @@ CASES = {
 def run(case: str, replications: int) -> str:
     name, n, known, options = CASES[case]
     load = WORKLOADS[name]
-    noise = jd.Gaussian(sd=load.noise_sd)
+    noise = options.get("noise", jd.Gaussian(sd=load.noise_sd))
     times = options.get("times", load.dt * np.arange(n))
     paths = jd.simulate(load.model, noise, times=times, key=jax.random.key(0), paths=replications)
-    options = {"times": times, "method": jd.Likelihood(), "fixed": load.fixed} | options
+    assumed = noise if known else jd.Gaussian()
+    options = {"times": times, "noise": assumed, "fixed": load.fixed} | options
     alarms, doubted, tested = collections.Counter(), 0, 0
     for y in np.asarray(paths.y):
-        fit = jd.fit(type(load.model), y, noise=noise if known else jd.Gaussian(), **options)
+        fit = jd.fit(type(load.model), y, **options)
         if fit.converged:
             checks = fit.diagnostics()
             alarms.update(checks.index[checks.doubtful])
             doubted, tested = doubted + checks.doubtful.any(), tested + 1
-    return f"{case:<20} {doubted} of {tested} doubted ({doubted / tested:.1%})  {dict(alarms)}"
+    return f"{case:<22} {doubted} of {tested} doubted ({doubted / tested:.1%})  {dict(alarms)}"
 
 
 if __name__ == "__main__":

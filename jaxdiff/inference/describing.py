@@ -20,6 +20,7 @@ _ERRORS = {
 _PASSED = {
     "size by gap": "residuals of one size after every gap",
     "white": "white residuals",
+    "mean by level": "residuals centred at every level",
     "size by level": "residuals of one size at every level",
     "size in time": "no calm and rough spells",
     "overall size": "unit variance",

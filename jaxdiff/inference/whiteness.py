@@ -66,6 +66,7 @@ def residual_checks(residuals: Residuals, noisy: bool) -> Iterator[Check]:
     if np.ptp(residuals.gap) > 1e-6 * residuals.gap.mean():
         yield _size_by_gap(residuals)
     yield _white(residuals, noisy)
+    yield _mean_by_level(residuals)
     yield _size_by_level(residuals)
     yield _size_in_time(residuals)
     yield _overall_size(residuals)
@@ -88,12 +89,29 @@ def _white(residuals: Residuals, noisy: bool) -> Check:
         else "Measurement noise does this, and inflates the rate and the volatility: fit with "
         "noise=Gaussian()."
     )
+    # Ignored noise shows at the first lag alone, which a sum over all of them would dilute.
+    first = scores[0] ** 2 / max(1 - scores[0] ** 2 / len(residuals.values), 1e-9)
     return Check.of(
         "white",
-        stats.chi2.sf(scores @ scores, len(scores)),
+        min(2 * stats.chi2.sf(scores @ scores, len(scores)), 2 * stats.chi2.sf(first, 1), 1.0),
         abs(correlations[worst]) > _SLIGHT,
         f"The residuals are not white: their autocorrelation is {correlations[worst]:.2f} at lag "
         f"{worst + 1}. {remedy}",
+    )
+
+
+def _mean_by_level(residuals: Residuals) -> Check:
+    level = _scores(residuals.previous)
+    # A straight line is left out: for a wandering path, its test has no chi-square law.
+    bends = np.linalg.qr(np.vander(level, 4, increasing=True))[0][:, 2:]
+    terms = bends * residuals.values[:, None]
+    statistic = terms.sum(0) @ np.linalg.pinv(terms.T @ terms) @ terms.sum(0)
+    return Check.of(
+        "mean by level",
+        stats.chi2.sf(statistic, 2),
+        statistic > len(level) * _SLIGHT**2,
+        "The residuals lean up at some levels of the series and down at others, so the drift has "
+        "the wrong shape. Choose a model with another drift; fit_nonparametric shows the shape.",
     )
 
 

@@ -1,5 +1,6 @@
 """Each kind of wrong model gets its own message, and true ones rarely get any."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import signal
@@ -37,6 +38,12 @@ def test_clock_time_for_a_series_that_moves_by_ticks(simulated):
     times = np.cumsum(np.random.default_rng(0).exponential(1 / 12, 2000))
     assert "passing dt" in findings(simulated(2, sd=0.05), times=times)["size by gap"]
     assert "size by gap" not in findings(simulated(2, sd=0.05, times=times), times=times)
+
+
+def test_a_drift_of_the_wrong_shape():
+    wells, noise = jd.DoubleWell(a=1.0, b=1.0, sigma=0.7), jd.Gaussian(sd=0.1)
+    y = jd.simulate(wells, noise, n=2000, dt=0.25, key=jax.random.key(0)).y
+    assert "another drift" in findings(y)["mean by level"]
 
 
 def test_volatility_that_depends_on_the_level(simulated):

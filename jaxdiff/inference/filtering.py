@@ -4,6 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import ndtr, ndtri
@@ -92,16 +93,16 @@ def forecast(
         y = np.asarray(simulate(model, noise, key=key, times=t, x0=x0, paths=_DRAWS).y)[:, 1:]
         return [y.mean(0), y.std(0), *np.quantile(y, [(1 - level) / 2, (1 + level) / 2], axis=0)]
 
-    return Band(*np.stack([simulated(path) for path in paths], axis=1))
+    return Band(*np.stack([simulated(path) for path in paths.tolist()], axis=1))
 
 
 def likelihood_at(fit: "Fit") -> NegativeLoglik:
     """The likelihood of a fit's data, with `z = 0` at its estimate, on nodes that resolve it."""
     problem = _centred(fit.space, fit.data, fit.estimate)
-    own = isinstance(fit.method, Likelihood)
-    method: Any = (fit.method if own else Likelihood()).adapted(problem.space, problem.series)[0]
-    if own:
-        return _criterion(dataclasses.replace(method, found=fit.method.found), problem)
+    used = fit.method if isinstance(fit.method, Likelihood) else Likelihood()
+    method: Any = used.adapted(problem.space, problem.series)[0]
+    if used.found is not None:
+        return _criterion(dataclasses.replace(method, found=used.found), problem)
     method = method.routed(problem)
     while True:
         criterion = _criterion(method, problem)
@@ -115,14 +116,14 @@ def likelihood_at(fit: "Fit") -> NegativeLoglik:
 
 def _posterior(fit: "Fit", level: float) -> Posterior:
     scores = np.append(critical_value(level) * np.array([-1.0, 1.0]), _SCORES)
-    return jax.device_get(_laws(likelihood_at(fit), np.zeros(len(fit.names)), ndtr(scores)))
+    return jax.device_get(_laws(likelihood_at(fit), ndtr(scores)))
 
 
 @compiled
 def _centred(space: Any, series: Any, estimate: Vector) -> Problem:
     noise = space.build(estimate)[1]
-    level = None if series.y_sd is not None else 0.0 if noise is None else noise.level
-    sketch = Sketch.of(series, level)
+    level = jnp.zeros(()) if noise is None else noise.level
+    sketch = Sketch.of(series, level if series.y_sd is None else None)
     faint = _FAINT * sketch.step_variance(series.dt) ** 0.5
     estimate += faint * ((np.array(space.names) == NOISE_SD) & (estimate == 0))
     origin = space.origin + space.scale * space.coordinates(estimate)
@@ -140,5 +141,5 @@ def _checked(criterion: NegativeLoglik, z: Vector) -> tuple[Array, Array, Array]
 
 
 @compiled
-def _laws(criterion: NegativeLoglik, z: Vector, levels: Array) -> Posterior:
-    return criterion.posterior(z, levels)
+def _laws(criterion: NegativeLoglik, levels: Array) -> Posterior:
+    return criterion.posterior(jnp.zeros_like(criterion.space.origin), levels)

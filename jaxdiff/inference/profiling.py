@@ -78,6 +78,7 @@ def profile_interval(fit: "Fit", name: str, level: float = 0.95) -> tuple[float,
     if name not in fit.names:
         raise ValueError(f"{name!r} is not among the estimated parameters, {fit.names}.")
     fit, critical = _by_likelihood(fit), critical_value(level)
+    peak = float(np.asarray(fit.loglik))
     criterion, index = likelihood_at(fit), fit.names.index(name)
     held, zero = np.arange(len(fit.names)) == index, np.zeros(len(fit.names))
     values, slopes = jax.jvp(criterion.space.values, (zero,), (zero + 1,))
@@ -97,7 +98,7 @@ def profile_interval(fit: "Fit", name: str, level: float = 0.95) -> tuple[float,
             loglik, visited[distance] = _profile(
                 criterion, held, np.where(held, side * distance, start)
             )
-            return float(np.sqrt(max(2 * (fit.loglik - loglik), 0.0))) - critical
+            return float(np.sqrt(max(2 * (peak - loglik), 0.0))) - critical
 
         near, far = 0.0, abs(stride)
         while excess(far) < 0:
@@ -134,9 +135,9 @@ def _profile(criterion: NegativeLoglik, held: Any, start: Any) -> tuple[float, n
 class _Held(Loss):
     """A loss that does not see some of its coordinates move."""
 
+    count: Array
     inner: NegativeLoglik
     held: Bool[Array, " p"]
-    count: Array
 
     def loss(self, z: Vector) -> Float[Array, ""]:
         return self.inner.loss(jnp.where(self.held, jax.lax.stop_gradient(z), z))
@@ -149,6 +150,6 @@ class _Held(Loss):
 
 @compiled
 def _held_maximum(criterion: NegativeLoglik, held: Array, start: Vector) -> tuple[Array, ...]:
-    minimum = secant_descent(_Held(criterion, held, criterion.count), start, criterion.is_sd)
+    minimum = secant_descent(_Held(criterion.count, criterion, held), start, criterion.is_sd)
     loglik = -criterion.count * minimum.value
     return loglik, minimum.z, *criterion.check(minimum.z, loglik)[1:]

@@ -30,13 +30,13 @@ _DIFFERENCE = 1e-5
 class NegativeLoglik(Criterion):
     """The mean negative log-likelihood. Its nodes are placed anew for each `z`."""
 
+    count: Int[Array, ""]
     method: "Likelihood"
     space: ParameterSpace
     track: Track
     sketch: Sketch
     initial: Initial
     survey: Survey | None
-    count: Int[Array, ""]
 
     @property
     def layouts(self) -> tuple[Layout, ...]:
@@ -64,11 +64,11 @@ class NegativeLoglik(Criterion):
         return jax.vmap(along, out_axes=(0, None))(jnp.eye(len(z)))
 
     def loss(self, z: Vector) -> Float[Array, ""]:
-        return -self.terms(z).sum() / self.track.observed.sum()
+        return -self.terms(z).sum() / self.count
 
     def local(self, z: Vector) -> tuple[Float[Array, ""], Vector, Matrix]:
         scores, terms = self.scores(z)
-        count = self.track.observed.sum()
+        count = self.count
         return -terms.sum() / count, -scores.sum(1) / count, scores @ scores.T / count
 
     def suitable(self, z: Vector) -> Bool[Array, " layouts"]:
@@ -164,8 +164,14 @@ class NegativeLoglik(Criterion):
         if finer is None:
             return jnp.zeros(()), jnp.array(True), jnp.array(len(self.layouts))
         error = jnp.abs(self.terms(z, finer).sum() - loglik)
-        resolved = error <= _TOLERANCE * jnp.maximum(self.count / 2000, 1.0)
-        return error, resolved, self.next_rung(z, rung + 1)
+        tolerance = _TOLERANCE * jnp.maximum(self.count / 2000, 1.0)
+        resolved = error <= tolerance
+        # No layout mends a model that is not finite where the data are: the core reports that.
+        model = self.unpack(jnp.zeros_like(z))[0]
+        x = model.support.clip(self.sketch.bins.level, 0.01 * self.sketch.spread)
+        broken = ~jnp.isfinite(model.drift_at(x) / model.volatility_at(x)).all()
+        wanted = self.next_rung(jnp.where(jnp.isfinite(loglik), z, 0.0), rung + 1)
+        return error, resolved | (broken & ~jnp.isfinite(loglik)), wanted
 
     def posterior(self, z: Vector, levels: Array) -> Posterior:
         """The state in each row, with its quantiles at `levels`; NaN before any observation."""

@@ -103,11 +103,13 @@ class _Chain(NamedTuple):
         initial: Initial,
     ) -> tuple["_Chain", Track]:
         """The chain, and the track with its sub-steps as rows that were not observed."""
-        still = frozen((model, errors, track))
-        ends = outer_range(*still, 2 * _depth(layout), 2 * still[2].gaps.max())
+        still_model, still_errors, still = frozen((model, errors, track))
+        ends = outer_range(
+            still_model, still_errors, still, 2 * _depth(layout), 2 * still.gaps.max()
+        )
         if is_linear(model):
             layout = dataclasses.replace(layout, substeps=1)
-        walls = touching(still[0], ends).singular(model) if layout.closed else Walls(ends)
+        walls = touching(still_model, ends).singular(model) if layout.closed else Walls(ends)
         track = track.subdivided(layout.substeps)
         size = 512 + 16 * layout.nodes
         kernel = Kernel.of(model, layout.transition, layout.closed, ends, track.steps.max(), size)

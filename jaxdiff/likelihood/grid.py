@@ -88,7 +88,7 @@ class Grid:
         rows = jax.tree.map(
             lambda a: a.reshape(-1, *a.shape[2:]), (track.with_steps, predicted, cavity)
         )
-        laws = jax.lax.map(lambda row: chain.posterior(*row, levels), rows, batch_size=64)
+        laws = jax.lax.map(lambda row: chain.posterior(*row, levels=levels), rows, batch_size=64)
         return jax.tree.map(lambda a: a.reshape(*track.y.shape, *a.shape[1:]), laws)
 
 
@@ -227,7 +227,7 @@ class _Chain(NamedTuple):
         stop = jnp.clip(y - sd * before, low + sliver, high)
         return window_rule(start, stop, y, sd, False, self.walls, size)
 
-    def posterior(self, row: Track, predicted: Array, cavity: Array, levels: Array) -> Posterior:
+    def posterior(self, row: Track, predicted: Array, cavity: Array, *, levels: Array) -> Posterior:
         """One row's laws, on nodes that resolve its noise density."""
         rule, size = legendre_rule(self.layout.nodes), self.layout.nodes + 64
 
@@ -280,7 +280,7 @@ def _powers(generator: Matrix, halvings: int) -> Float[Array, "halvings+1 nodes 
     def horner(total: Array, coefficient: Array) -> tuple[Array, None]:
         return (total + coefficient * identity) @ resolvent, None
 
-    first, _ = jax.lax.scan(horner, 0 * identity, _RESOLVENT_SERIES[::-1])
+    first, _ = jax.lax.scan(horner, 0 * identity, jnp.asarray(_RESOLVENT_SERIES[::-1]))
     return jax.lax.scan(lambda power, _: (power @ power, power), first, length=halvings + 1)[1]
 
 

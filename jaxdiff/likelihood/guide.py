@@ -33,7 +33,7 @@ def guide(table: Table, errors: Errors | None, track: Track, ends: Pair) -> Guid
     least_variance = 1e-12 * track.steps.max()
 
     def smooth(_: int, state: tuple[Array, Array, Guide]) -> tuple[Array, Array, Guide]:
-        x, variance, _ = state
+        x, variance = state[:2]
         site = table.at(x)
         volatility = jnp.exp(site.log_volatility)
         precision = jnp.where(track.observed, 1 / (variance / volatility**2 + least_variance), 0.0)

@@ -59,12 +59,13 @@ class Initial(NamedTuple):
         # As far as a model's formulas can be trusted not to overflow, or round onto an end.
         far = 25.0 if support.high is not None else 45.0
         reach = 8.0 if support.is_line else jnp.arcsinh(far / self.width)
-        nodes, stretch = place(reach * _MESH)
-        s = jnp.append(reach * _MESH, jnp.arcsinh((support.to_line(x) - self.centre) / self.width))
+        mesh = reach * jnp.asarray(_MESH)
+        nodes, stretch = place(mesh)
+        s = jnp.append(mesh, jnp.arcsinh((support.to_line(x) - self.centre) / self.width))
         speed = integrate(slope, 0.0, s, 20) - 2 * jnp.log(
             model.volatility_at(jnp.append(nodes, x))
         )
-        mass = speed[: len(nodes)] + jnp.log(stretch * reach * (_MESH[1] - _MESH[0]))
+        mass = speed[: len(nodes)] + jnp.log(stretch * (mesh[1] - mesh[0]))
         mass = jnp.where(jnp.isfinite(mass), mass, -jnp.inf)
         total = logsumexp(mass)
         total += jnp.where(jnp.maximum(mass[0], mass[-1]) < total - 9, 0.0, jnp.nan)

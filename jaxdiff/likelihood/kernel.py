@@ -17,7 +17,7 @@ from ..numerics.tracing import frozen
 from ..transitions import Euler, Exact, Hermite, Transition
 from ..transitions.backward import Grid, hermite_coefficients
 from ..transitions.short_time import Site, Table, short_step
-from .kalman import is_linear
+from .kalman import is_linear, linear_step
 from .window import Pair
 
 _HERMITE_ORDER = 8
@@ -76,7 +76,7 @@ def pointwise_density(
 
 def _hermite_density(model: Diffusion, hermite: Hermite, ends: Pair, longest: Array) -> Pointwise:
     order = _HERMITE_ORDER if hermite.order is None else hermite.order
-    grid = Grid.over(model.support, *ends, _HERMITE_NODES, margin=0.05)
+    grid = Grid.over(model.support, ends[0], ends[1], _HERMITE_NODES, margin=0.05)
     # The coefficients are smooth in the root of the time, so a few times serve for every step.
     rule = legendre_rule(_HERMITE_TIMES)
     times = longest * ((rule.nodes + 1) / 2) ** 2
@@ -135,8 +135,9 @@ class Kernel(NamedTuple):
     ) -> tuple[Array, Array]:
         """The density, as a logarithm and a signed factor. `spacing` is the nodes', in U."""
         if is_linear(self.model):
-            law, volatility = self.model.transition_law(start.x, dt), self.model.volatility_at(0.0)
-            residual, variance = (end.x - law.mean) / volatility, law.variance / volatility**2
+            step, volatility = linear_step(self.model, dt), self.model.volatility_at(0.0)
+            residual = (end.x - step.slope * start.x - step.offset) / volatility
+            variance = step.variance / volatility**2
             correction = -jnp.log(volatility)
         else:
             (residual, correction), variance = short_step(start.site, end.site, dt), dt

@@ -131,7 +131,7 @@ class Likelihood(Method):
         elif self.initial is None and errors is not None:
             initial = initial.decided(model, errors, rows, sketch.rate)
         survey = Survey.of(model, errors, rows, initial, sketch) if self.chooses else None
-        return NegativeLoglik(self, space, track, sketch, initial, survey, track.observed.sum())
+        return NegativeLoglik(track.observed.sum(), self, space, track, sketch, initial, survey)
 
     def solve(
         self, problem: Problem, optimizer: optax.GradientTransformation | None

@@ -52,7 +52,9 @@ class Chart(NamedTuple):
         return jax.jvp(self.to_state, (s,), (jnp.ones_like(s),))[1]
 
     def _warp(self, x: Array) -> Array:
-        return x if self.power is None else jnp.maximum(x - self.origin, 1e-200) ** self.power
+        if self.power is None or self.origin is None:
+            return x
+        return jnp.maximum(x - self.origin, 1e-200) ** self.power
 
 
 def outer_range(

@@ -80,7 +80,7 @@ class Track(NamedTuple):
 
     def map_paths(self, function: Callable[["Track"], Any]) -> Any:
         """Apply a function of one path to each."""
-        axes: Any = Track(0, 0, None if self.is_regular else 0, 0, 0, 0, 0)
+        axes = jax.tree.map(lambda rows: 0 if jnp.ndim(rows) else None, self)
         return jax.vmap(function, in_axes=(axes,))(self)
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from ..fields import Parametrised
-from ..numerics.quadrature import integrate
+from ..numerics.quadrature import integrate, runge_kutta
 from .domain import Domain
 from .laws import Law
 from .stationary import StationaryLaw
@@ -112,13 +112,8 @@ class Diffusion(Parametrised):
         support = self.support
         margin = jnp.maximum(1e-3 * support.clearance(x), 1e-100)
 
-        def slope(point: Array) -> Array:
-            return self.volatility_at(support.clip(point, margin)) * du
-
-        first = slope(x)
-        second = slope(x + first / 2)
-        third = slope(x + second / 2)
-        return support.clip(x + (first + 2 * second + 2 * third + slope(x + third)) / 6, margin)
+        moved = runge_kutta(lambda point: self.volatility_at(support.clip(point, margin)), x, du)
+        return support.clip(moved, margin)
 
     def stationary(self) -> StationaryLaw:
         """The stationary law: its `density`, `cdf`, `quantile`, `mean`, `sd` and `sample`."""

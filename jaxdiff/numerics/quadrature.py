@@ -47,3 +47,11 @@ def integrate(
     half = (jnp.asarray(high) - low) / 2
     points = (low + half)[..., None] + half[..., None] * rule.nodes
     return half * (integrand(points) * rule.weights).sum(-1)
+
+
+def runge_kutta(speed: Callable[[Array], Array], x: Array, step: ArrayLike) -> Array:
+    """One classical fourth-order step of dx/dt = speed(x)."""
+    first = speed(x) * step
+    second = speed(x + first / 2) * step
+    third = speed(x + second / 2) * step
+    return x + (first + 2 * second + 2 * third + speed(x + third) * step) / 6

@@ -12,6 +12,7 @@ from jaxtyping import Array, Complex, Float
 from scipy.special import factorial
 
 from ..models import Diffusion
+from ..numerics.quadrature import runge_kutta
 from ..numerics.special import cos_sin
 from ..numerics.tracing import frozen
 from .backward import Grid, hermite_coefficients, reach
@@ -151,12 +152,21 @@ def _transform(
     spacing = max(6.4, 0.5 * terms) / count
     root, sides = jnp.sqrt(times)[:, None], np.array([-1.0, 1.0])[:, None, None]
 
-    def march(y: Array, to_centre: Array) -> tuple[Array, Array]:
-        du = root * jnp.where(to_centre, series.shift / 3, sides * spacing * series.scale)
-        return (model.lamperti_step(y, du),) * 2
+    # In the chart, a reachable end is passed smoothly, and the states beyond it are reflected.
+    support = model.support
+    start = support.to_chart(x)
+    room = 4 * (start[-1] - start[0])
 
-    start = jnp.broadcast_to(x, (2, *series.shift.shape))
-    states = jax.lax.scan(march, start, jnp.arange(count + 3) < 3)[1][2:]
+    def speed(s: Array) -> Array:
+        s = jnp.clip(s, start[0] - room, start[-1] + room)
+        return model.volatility_at(support.from_chart(s)) / jnp.abs(support.chart_slope(s))
+
+    def march(s: Array, to_centre: Array) -> tuple[Array, Array]:
+        du = root * jnp.where(to_centre, series.shift / 2, sides * spacing * series.scale)
+        return (jnp.clip(runge_kutta(speed, s, du), start[0] - room, start[-1] + room),) * 2
+
+    both = jnp.broadcast_to(start, (2, *series.shift.shape))
+    states = support.from_chart(jax.lax.scan(march, both, jnp.arange(count + 2) < 2)[1][1:])
     z = spacing * np.outer(np.arange(count + 1), [-1, 1]).ravel()[1:]
     rule = (
         spacing

@@ -83,7 +83,7 @@ def summarise_batch(fits: "Fit") -> Summary:
     counts = dict(zip(*np.unique(fits.code, return_counts=True), strict=True))
     facts = {
         "Model": fits.space.template[0].equation,
-        "Time": f"the unit is the {fits.labels.time_unit or 'one of dt or times'}",
+        "Time": _unit(fits),
         "Method": type(fits.method).__name__,
         "Status": ", ".join(f"{count:,} {Status(code)}" for code, count in counts.items()),
         "Table": "over those that converged; to_frame() has every fit, and fits[i] is one",
@@ -139,13 +139,15 @@ def _data(fit: "Fit") -> str:
     return text
 
 
+def _unit(fit: "Fit") -> str:
+    return f"rates are per {fit.labels.time_unit or 'unit of dt or times'}"
+
+
 def _time(fit: "Fit") -> str:
-    unit = fit.labels.time_unit
-    text = f"rates are per {unit}" if unit else "rates are per unit of dt or times"
     if fit.series is None:
-        return text
+        return _unit(fit)
     kind = "step" if fit.series.steps is None else "uneven steps, on average"
-    return f"{text}; {kind} {float(fit.series.dt):.5g} ({fit.labels.reading})"
+    return f"{_unit(fit)}; {kind} {float(fit.series.dt):.5g} ({fit.labels.reading})"
 
 
 def _method(fit: "Fit") -> str:

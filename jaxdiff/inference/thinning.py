@@ -26,10 +26,12 @@ _STRIDES = (2, 4, 8, 16, 32, 64)
 
 def thinning_check(fit: "Fit") -> Check | None:
     """`None` where the series is too short or too coarse to thin, or its thinning says nothing."""
-    stride = _stride(fit.data)
+    # A contrast puts gapped times on their grid, which thinning the rows as given would leave.
+    series = (fit.asked or fit.method).adapted(fit.space, fit.data)[1]
+    stride = _stride(series)
     if stride is None or not fit.converged or any("[" in name for name in fit.names):
         return None
-    thin = refit(fit, thinned(fit.data, stride))
+    thin = refit(fit, thinned(series, stride))
     if not thin.converged:
         return None
     before, after = np.asarray(fit.estimate), np.asarray(thin.estimate)

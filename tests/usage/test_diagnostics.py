@@ -46,6 +46,13 @@ def test_a_drift_of_the_wrong_shape():
     assert "another drift" in findings(y)["mean by level"]
 
 
+def test_a_contrast_on_a_grid_with_gaps_is_checked(simulated):
+    weekdays = np.flatnonzero(np.arange(2000) % 7 < 5)
+    options = {"times": weekdays / 12, "noise": jd.Gaussian(sd=0.25), "method": jd.Contrast()}
+    checks = jd.fit(jd.OrnsteinUhlenbeck, simulated(8)[weekdays], **options).diagnostics()
+    assert not checks.doubtful[["size by gap", "white", "thinning"]].any()
+
+
 def test_volatility_that_depends_on_the_level(simulated):
     assert "logarithm" in findings(np.exp(simulated(3, sigma=0.5, sd=0.1)))["size by level"]
 

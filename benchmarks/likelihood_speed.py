@@ -16,7 +16,7 @@ from jaxdiff.study.workloads import WORKLOADS
 CONTESTS = {
     "ou": (peers.statsmodels_ou, 16, 1024),
     "well": (peers.dynamax_well, 32, 64),
-    "well-coarse": (functools.partial(peers.dynamax_well, substeps=8), 16, 64),
+    "well-coarse": (functools.partial(peers.dynamax_well, substeps=8), 16, 128),
 }
 
 
@@ -48,7 +48,7 @@ def contest(name: str, known: bool, single: bool) -> None:
         first, ours, fits = timed(jd.fit_each, type(model), ys, **options)
     peer_first, theirs, found = timed(peer, ys[:peer_count], dt=dt, noise_sd=sd)
     ours, theirs = ours / count, theirs / peer_count
-    print(f"{name}: {theirs / ours:.1f} times as fast; true parameters {model}")
+    print(f"{name}: {theirs / ours:.1f} times as fast")
     for label, seconds, cold, estimates in (
         ("jaxdiff", ours, first, np.atleast_2d(fits.estimate)),
         ("peer", theirs, peer_first, found.estimate),

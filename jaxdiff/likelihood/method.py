@@ -102,7 +102,11 @@ class Likelihood(Method):
         traced = is_traced(space, series)
         layouts = ladder(*space.template, self.transition, series)
         rung = general_rung(layouts) if traced else 0
-        if self.found is not None and not is_traced(self.found) and self.layouts == layouts:
+        if (
+            self.found is not None
+            and not is_traced(self.found)
+            and len(self.layouts) == len(layouts)
+        ):
             rung = int(np.max(self.found.rung))
         if space.template[1] is None and not traced and series.y.ndim == 2:
             _refuse_contradictions(series)
@@ -110,6 +114,10 @@ class Likelihood(Method):
         return dataclasses.replace(self, found=None, **settings), series
 
     def routed(self, problem: Problem) -> Self:
+        if self.initial == "stationary" and not _has_stationary_law(problem.space):
+            raise ValueError(
+                "This model has no stationary law. Leave `initial` out, or give 'flat'."
+            )
         if not self.chooses:
             return self
         return dataclasses.replace(self, rung=int(_first_suitable(self, problem)))
@@ -141,6 +149,13 @@ class Likelihood(Method):
         suitable = frozen(criterion).suitable(problem.start)[self.rung]
         minimum = search(criterion, jnp.where(suitable, problem.start, jnp.nan), optimizer)
         return criterion, minimum
+
+
+@compiled
+def _has_stationary_law(space: ParameterSpace) -> Bool[Array, ""]:
+    # A fault in the input leaves no start to judge by, and is reported as itself.
+    law = space.unpack(jnp.zeros_like(space.origin))[0].stationary()
+    return law.exists | jnp.isnan(space.origin).any()
 
 
 @compiled

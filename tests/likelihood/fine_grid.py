@@ -13,6 +13,7 @@ NOISES = {
     "Gaussian": stats.norm(),
     "Laplace": stats.laplace(scale=np.sqrt(0.5)),
     "Uniform": stats.uniform(-np.sqrt(3), np.sqrt(12)),
+    "Logistic": stats.logistic(scale=np.sqrt(3) / np.pi),
     "StudentT": stats.t(4, scale=np.sqrt(0.5)),
 }
 

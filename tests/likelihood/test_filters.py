@@ -85,7 +85,7 @@ def test_kalman_matches_statsmodels(steady, sd):
     [
         (Kalman(steady=False), LINEAR, 0.1, 1e-8),
         (Grid(96, 128, integrated=False), GENERAL, 0.2, 2e-3),
-        (Following(jd.Exact(), 24, 1), GENERAL, 0.002, 2e-3),
+        (Following(jd.Exact(), 24, 1), LINEAR, 0.002, 2e-3),
         (Following(jd.Exact(), 24, 1), GENERAL, 0.1, 2e-3),
         (Following(jd.Exact(), 24, 1), GENERAL, 1.0, 5e-3),
     ],
@@ -108,6 +108,19 @@ def test_pooled_paths_of_unequal_length_add_up(layout, model):
     assert found == pytest.approx(expected, abs=1e-3)
 
 
+class LogisticNoise(jd.Noise):
+    """A user's law, known by its characteristic function alone."""
+
+    sd: float = jd.positive(default=None)
+
+    def characteristic_function(self, u):
+        t = np.sqrt(3) * self.sd * jnp.abs(u)
+        return 2 * t * jnp.exp(-t) / -jnp.expm1(-2 * t)
+
+
+NOISES = {"Logistic": LogisticNoise, "StudentT": lambda sd: jd.StudentT(sd, 4.0)}
+
+
 @pytest.fixture(scope="module")
 def well_chain():
     return fine_grid.line_chain(lambda x: x - x**3, 0.7, -3.0, 3.0, cells=4000, knots=300)
@@ -120,6 +133,7 @@ def well_chain():
         (Grid(32, 16, False), "Gaussian", 1.0, 0.25, False),
         (Grid(64, 64, True), "Laplace", 1.0, 0.007, True),
         (Grid(64, 64, True), "Laplace", 0.25, 3.5, True),
+        (Grid(64, 64, True), "Logistic", 0.25, 0.25, True),
         (Grid(64, 64, True), "Uniform", 0.25, 0.25, True),
         (Following(jd.Exact(), 40, 1), "Uniform", 0.02, 0.05, True),
         (Following(jd.Exact(), 40, 1), "StudentT", 0.02, 0.05, True),
@@ -128,7 +142,7 @@ def well_chain():
 def test_double_well_matches_a_fine_grid(well_chain, layout, law, dt, sd, stationary):
     rng = np.random.default_rng(4)
     y = euler_path(lambda x: x - x**3, 0.7, dt, rng) + sd * fine_grid.NOISES[law].rvs(ROWS, rng)
-    noise = jd.StudentT(sd, 4.0) if law == "StudentT" else getattr(jd, law)(sd)
+    noise = (NOISES.get(law) or getattr(jd, law))(sd)
     expected = fine_grid.run(well_chain, y, dt, law, sd, flat=not stationary).loglik
     assert evaluate(layout, WELL, noise, y, stationary, dt=dt) == pytest.approx(expected, abs=3e-3)
 

@@ -169,6 +169,13 @@ def test_the_loss_has_two_derivatives_by_autodiff(well):
     assert cov == pytest.approx(fit.cov, rel=2e-3, abs=1e-6)
 
 
+def test_a_member_that_skipped_its_layout_goes_to_the_next_grid(well):
+    loss = jd.objective(jd.DoubleWell, well[0], dt=0.25, cov="hessian")
+    skipped = loss.result(np.nan * loss.start)
+    assert skipped.status == jd.Status.UNRESOLVED
+    assert skipped.method.found.wanted == skipped.method.found.rung + 1
+
+
 def test_bad_arguments_are_explained():
     with pytest.raises(ValueError, match="'stationary', 'flat'"):
         jd.Likelihood(initial="diffuse")

@@ -79,11 +79,8 @@ class Contrast(Method):
             np.shape(window) == (2,) and (is_traced(window) or window[0] < window[1])
         ):
             raise ValueError(f"window = {window}: give (low, high) with low < high, or None.")
-        self._smooth, self._flat, self._level = (
-            bandwidth is None and not resistant,
-            window is not None,
-            0,
-        )
+        self._smooth, self._flat = bandwidth is None and not resistant, window is not None
+        self._level = 0 if self._smooth else 1  # a narrow kernel sees finer detail
 
     @classmethod
     def paper(cls, transition: Transition = _AUTOMATIC) -> Self:
@@ -115,13 +112,8 @@ class Contrast(Method):
         }
 
     def _resolution(self) -> tuning.Resolution:
-        harmonics = _HARMONICS[self._level]
         return tuning.Resolution(
-            harmonics=max(harmonics, 40)
-            if self._flat
-            else harmonics
-            if self._smooth
-            else max(harmonics, 20),
+            harmonics=_HARMONICS[-1 if self._flat else self._level],
             frequencies=3 if self._smooth else 20,
             grid=_GRIDS[self._level],
         )

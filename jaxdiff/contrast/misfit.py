@@ -2,10 +2,11 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from ..numerics.driver import Vector
 from ..numerics.linear import solve_positive, whitening
+from ..numerics.sandwich import lag_window
 from ..sketch import Sketch
 from .distance import Comparison, with_slopes
 from .equations import by_lag, expected_slopes, spread
@@ -13,8 +14,8 @@ from .equations import by_lag, expected_slopes, spread
 _DEGREES = (3, 2)  # of the polynomials in the state that probe the mean and the variance
 
 
-def misfit(comparison: Comparison, sketch: Sketch, z: Vector) -> tuple[Float[Array, ""], Array]:
-    """Hansen's statistic and its degrees of freedom.
+def misfit(comparison: Comparison, sketch: Sketch, z: Vector) -> tuple[Array, Array, Array]:
+    """Hansen's statistic, its degrees of freedom, and those of the covariance behind it.
 
     The equations ask whether the residuals' mean and variance depend on the state, at the first
     lag; and whether their slope and variance are right at the others.
@@ -43,4 +44,7 @@ def misfit(comparison: Comparison, sketch: Sketch, z: Vector) -> tuple[Float[Arr
     projection = directions.T @ solve_positive(
         gram + jnp.diag(1e-9 * jnp.diag(gram) + 1e-250), directions
     )
-    return values @ (values - projection @ values), len(values) - jnp.round(jnp.trace(projection))
+    statistic = values @ (values - projection @ values)
+    # The covariance is as good as one from this many independent blocks.
+    blocks = comparison.series.count / sum(lag_window(comparison.series.count, nodes.memory))
+    return statistic, len(values) - jnp.round(jnp.trace(projection)), blocks

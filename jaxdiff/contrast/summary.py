@@ -85,10 +85,10 @@ def covariance(
         return each.reshape(len(each), -1, group).sum(-1).T
 
     grouped = _map_blocks(scores, series, nodes)
-    # Noise with a memory shorter than the first lag ties pairs together for that much longer.
-    memory = nodes.lags.max() + nodes.lags.min() - 1
     total = long_run_variance(
-        grouped.reshape(-1, grouped.shape[-1]), series.lengths.sum() / group, -(-memory // group)
+        grouped.reshape(-1, grouped.shape[-1]),
+        series.lengths.sum() / group,
+        -(-nodes.memory // group),
     )
     return total / series.count**2
 

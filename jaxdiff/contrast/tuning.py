@@ -53,6 +53,11 @@ class Nodes(eqx.Module):
         return Frequencies(self.spacing, self.resolution.frequencies)
 
     @property
+    def memory(self) -> Int[Array, ""]:
+        """The rows over which pairs are correlated, if the noise forgets within the first lag."""
+        return self.lags.max() + self.lags.min() - 1
+
+    @property
     def period(self) -> Float[Array, ""]:
         return (self.x[-1] - self.x[0]) * len(self.x) / (len(self.x) - 1)
 
@@ -88,7 +93,7 @@ def choose_bandwidth(sketch: Sketch, times: Array, resistant: bool) -> Float[Arr
     """
     if resistant:
         return jnp.sqrt(sketch.noise_sd**2 + 0.1 * sketch.variogram(times))
-    share = 0.35 * (times / times.min()) ** 0.7 + 1 / (1 + (_curvature(sketch.bins) / 0.01) ** 2)
+    share = 0.22 * (times / times.min()) ** 0.7 + 1 / (1 + (_curvature(sketch.bins) / 0.01) ** 2)
     return jnp.sqrt(sketch.noise_sd**2 + share * sketch.variogram(times))
 
 

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.special import chdtrc
+from scipy.special import betaincc
 
 from ..contrast import Contrast
 from ..contrast.misfit import misfit
@@ -18,7 +18,7 @@ from ..parameters import NOISE_SD, ParameterSpace
 from ..series import Series
 from .result import Fit
 
-_FEWEST = 100  # observations, below which the chi-square law is no guide
+_FEWEST = 300  # observations, below which the equations' covariance is too rough
 
 
 class GoodnessOfFit(NamedTuple):
@@ -62,24 +62,28 @@ def goodness_of_fit(fit: Fit) -> GoodnessOfFit:
     method, series = Contrast(lags=lags).adapted(fit.space, fit.series)
     method, inputs = method.at_level(1), (fit.space, series, fit.estimate)
     if single:
-        statistic, df = _test_one(method, *inputs)
+        statistic, df, blocks = _test_one(method, *inputs)
     else:
         size = chunk_size(len(fit.code), 4 * method.footprint(fit.space, series.y[0].size))
         chunks = map_chunks(
             lambda rows: _test_each(method, *take(inputs, rows)), range(len(fit.code)), size
         )
-        statistic, df = concatenate(list(chunks))
+        statistic, df, blocks = concatenate(list(chunks))
     if single and not df > 0:
         raise ValueError(
             "The model has more parameters than the test has equations. Use `diagnostics()`."
         )
     valid = np.where(fit.converged & (df > 0) & (fit.count >= _FEWEST), statistic, np.nan)[()]
-    return GoodnessOfFit(valid, np.asarray(df)[()], chdtrc(df, valid))
+    # Standardised by its own sample, the statistic is bounded: Hotelling's law, not quite χ².
+    p_value = betaincc(
+        df / 2, np.maximum(blocks - df, 1) / 2, np.minimum(valid / np.maximum(blocks, df + 1), 1)
+    )
+    return GoodnessOfFit(valid, np.asarray(df)[()], p_value)
 
 
 def _test(
     method: Contrast, space: ParameterSpace, series: Series, estimate: Float[Array, " p"]
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     sketch = sketch_of(space, series)
     # A noise level at zero has no logarithm.
     estimate = jnp.where(

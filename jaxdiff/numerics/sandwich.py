@@ -5,15 +5,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .linear import solve_positive
 
-_MOST_BLOCKS = 512
 
-
-def block_sums(
-    scores: Float[Array, "rows p"], size: ArrayLike, blocks: int
-) -> Float[Array, "blocks p"]:
-    """Sums over consecutive runs of `size` rows."""
-    totals = jnp.cumulative_sum(scores, axis=0, include_initial=True)
-    return jnp.diff(totals[jnp.minimum(size * jnp.arange(blocks + 1), len(scores))], axis=0)
+def lag_window(count: ArrayLike, memory: ArrayLike) -> tuple[Array, Array]:
+    """The lags at which the window of `long_run_variance` starts to fall, and reaches zero."""
+    flat = jnp.asarray(memory, dtype=int)
+    return flat, flat + jnp.maximum(flat, jnp.ceil(jnp.cbrt(count) / 2).astype(int))
 
 
 def long_run_variance(
@@ -25,8 +21,7 @@ def long_run_variance(
     it has no bias there. It then falls linearly, over a span that grows with `count`, the number
     of rows that are not padding, to take in the slower correlation that a wrong model leaves.
     """
-    flat = jnp.asarray(memory, dtype=int)
-    end = flat + jnp.maximum(flat, jnp.ceil(jnp.cbrt(count) / 2).astype(int))
+    flat, end = lag_window(count, memory)
     totals = jnp.cumulative_sum(scores, axis=0, include_initial=True)
     rows = jnp.arange(len(scores) + 1)
 

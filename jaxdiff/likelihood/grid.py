@@ -265,6 +265,13 @@ def _generator(model: Diffusion, walls: Walls, chart: Chart, to_density: Matrix)
     outward = jnp.array([-1.0, 1.0])
     if walls.exponents is not None:
         outward = outward * (jnp.abs(walls.exponents) < 1e-6)
+        if model.support.high is not None:
+            # On an interval the flux has one degree too many for the nodes, and a singular
+            # weight would see the loss. The product rule avoids forming it.
+            inner = jnp.diag(advection + rule.derivative @ diffusion)
+            inner += diffusion[:, None] * rule.derivative
+            inner -= to_density @ (rule.ends.T * outward * (rule.ends @ diffusion)) @ rule.ends
+            return inner @ rule.derivative
     divergence = rule.derivative - to_density @ (rule.ends.T * outward) @ rule.ends
     return (jnp.diag(advection) + divergence * diffusion) @ rule.derivative
 

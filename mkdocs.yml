@@ -52,4 +52,6 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             docstring_section_style: list
+            # The fields of an equinox module are its arguments, which static analysis cannot see.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             filters: ["!^_"]

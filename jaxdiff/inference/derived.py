@@ -35,6 +35,8 @@ class Estimate(NamedTuple):
     def __repr__(self) -> str:
         if np.ndim(self.estimate):
             return repr(self.to_frame())
+        if np.isnan(self.std_err):
+            return f"{self.estimate:.5g} (no interval)"
         return f"{self.estimate:.5g} ± {self.std_err:.3g} (from {self.low:.5g} to {self.high:.5g})"
 
 

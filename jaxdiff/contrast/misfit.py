@@ -18,7 +18,7 @@ def misfit(comparison: Comparison, sketch: Sketch, z: Vector) -> tuple[Array, Ar
     """Hansen's statistic, its degrees of freedom, and those of the covariance behind it.
 
     The equations ask whether the residuals' mean and variance depend on the state, at the first
-    lag; and whether their slope and variance are right at the others.
+    lag; and whether their slope is right at the others. A variance there would only repeat those.
     """
     psi, slopes = with_slopes(lambda z: comparison.predicted(z).value, z)
     nodes = comparison.nodes
@@ -29,10 +29,7 @@ def misfit(comparison: Comparison, sketch: Sketch, z: Vector) -> tuple[Array, Ar
         [nodes.weights * (1j * nodes.v.values) ** m * level**k * psi for m, k in probes]
     )
     used = np.array(
-        [
-            [lag == 0 or probe in {(1, 1), (2, 0)} for lag in range(len(nodes.lags))]
-            for probe in probes
-        ]
+        [[lag == 0 or probe == (1, 1) for lag in range(len(nodes.lags))] for probe in probes]
     ).ravel()
 
     values = by_lag(instruments, psi, *comparison.observed(z, comparison.summary)).ravel()[used]

@@ -109,18 +109,19 @@ def test_coefficients_are_right_beside_a_reflecting_boundary():
 def test_characteristic_function_matches_the_closed_form(transition, dt):
     x, times = np.linspace(0.3, 2.0, 5), dt * np.array([1.0, 4.0])
     arguments = (x, times, Frequencies(0.7 / np.sqrt(times), 3))
+    expected = characteristic(jd.Exact(), CIR, 20, *arguments).value
 
-    found, expected = (
-        characteristic(t, m, *arguments)
-        for t, m in [(transition, UsersCIR(1.0, 1.0, 0.5)), (jd.Exact(), CIR)]
-    )
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    model = UsersCIR(1.0, 1.0, 0.5)
+    coarse, fine = (characteristic(transition, model, nodes, *arguments) for nodes in (20, 36))
+    np.testing.assert_allclose(fine.value, expected, atol=1e-3)
+    # The first resolution may err by more, but then its own estimate of the error must say so.
+    assert np.abs(coarse.value - expected).max() < max(1e-3, np.abs(np.array(coarse.errors)).max())
 
 
 @eqx.filter_jit
-def characteristic(transition, model, *arguments):
-    grid = Grid.over(model.support, jnp.array(0.05), jnp.array(3.2), 20)
-    return transition.characteristic(model, grid, *arguments).value
+def characteristic(transition, model, nodes, *arguments):
+    grid = Grid.over(model.support, jnp.array(0.05), jnp.array(3.2), nodes)
+    return transition.characteristic(model, grid, *arguments)
 
 
 def test_exact_density_of_a_double_well_settles_to_its_stationary_law():

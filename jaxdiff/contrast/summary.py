@@ -36,7 +36,8 @@ def _waves(orders: Float[np.ndarray, " n"]) -> tuple[np.ndarray, np.ndarray]:
 def _map_blocks(job: Callable[[Array, Array], Any], series: Series, nodes: Nodes) -> Any:
     """Stack `job(level_waves, increment_waves)` over blocks of rows."""
     y, width = jnp.ravel(series.y), series.y.shape[1]
-    size = int(np.gcd(width, _BLOCK))
+    # A long series is fitted alone, so it has the cache that a chunk's members would share.
+    size = int(np.gcd(width, _BLOCK if len(y) <= 2**16 else 8 * _BLOCK))
 
     level_orders, level_phases = _waves(np.arange(nodes.resolution.harmonics) + 1.0)
     orders, phases = _waves(np.arange(nodes.resolution.frequencies) + 0.5)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
@@ -16,13 +17,20 @@ from .series import Series
 from .sketch import Sketch
 from .start import started
 
+NO_RUNG = -1
+
 
 class Problem(eqx.Module):
-    """The parameters to find, with `z = 0` at their start, and the data to find them from."""
+    """The parameters to find, with `z = 0` at their start, and the data to find them from.
+
+    Attributes:
+        groundwork: What a method has worked out once, for all of its resolutions.
+    """
 
     space: ParameterSpace
     series: Series
     sketch: Sketch
+    groundwork: Any = None
 
     @classmethod
     def of(cls, space: ParameterSpace, series: Series) -> Self:
@@ -81,7 +89,13 @@ class Criterion(Loss):
 
 
 class Method(eqx.Module):
-    """A way to estimate. Subclassing it is private."""
+    """A way to estimate. Subclassing it is private.
+
+    Attributes:
+        rung: Its resolution, on a ladder from cheap to dear. Each rung is a program of its own.
+    """
+
+    rung: eqx.AbstractVar[int]
 
     @property
     def covariances(self) -> tuple[str, ...]:
@@ -110,19 +124,24 @@ class Method(eqx.Module):
         """One finer resolution, to compile in beside this one where a call cannot be retried."""
         return None
 
-    def routed(self, problem: Problem) -> "Method":
-        """The method with static choices made from the values of one problem, outside tracing."""
-        return self
-
     def check_has_loss(self, space: ParameterSpace) -> None:
         """Raise if the estimate is not the minimiser of `criterion`."""
 
-    def refined(self, found: Any) -> Self | None:
-        """The method at the next resolution, at which eager calls retry what was `UNRESOLVED`.
+    @property
+    def fills_a_core(self) -> bool:
+        """Whether one fit keeps a CPU core so busy that a batch would only slow it down."""
+        return False
 
-        `found` is the `method` of that member's `Fit`. It may steer static fields only.
-        """
-        return None
+    def routed(self, problem: Problem) -> tuple[Problem, Int[np.ndarray, "*batch"]]:
+        """Outside tracing: the problem with its groundwork, and the rung to try first."""
+        return problem, np.full(problem.series.dt.shape, self.rung)
+
+    @abc.abstractmethod
+    def next_rung(self, found: Any) -> Int[np.ndarray, "*batch"] | int:
+        """Where to retry a fit that was `UNRESOLVED`, or `NO_RUNG`. `found` is its `method`."""
+
+    @abc.abstractmethod
+    def at_rung(self, rung: int) -> Self: ...
 
     @abc.abstractmethod
     def criterion(self, problem: Problem, z: Vector) -> Criterion:

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from .fields import Range, is_parameter, range_of
 from .models import Diffusion
 from .noise import Noise
-from .numerics.tracing import is_traced
+from .numerics.tracing import is_traced, reads
 
 NOISE_SD = "noise.sd"
 
@@ -93,6 +93,14 @@ class ParameterSpace(eqx.Module):
     @property
     def is_noise(self) -> Bool[np.ndarray, " p"]:
         return np.array([name.startswith("noise.") for name in self.names])
+
+    @property
+    def in_drift_alone(self) -> Bool[np.ndarray, " p"]:
+        model = self.template[0]
+        arrays = [index for index, leaf in enumerate(jax.tree.leaves(model)) if eqx.is_array(leaf)]
+        read = reads(lambda model, x: model.volatility(x), model, np.ones(()))
+        unread = {index for index, is_read in zip(arrays, read, strict=False) if not is_read}
+        return np.array([slot.leaf in unread for slot in self.free for _ in slot.names])
 
     @property
     def given(self) -> Float[Array, " p"]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .numerics.tracing import select
 from .series import Series
 
 _PAIRS = 2048  # enough for scales and a start; long series get more
@@ -17,28 +18,32 @@ _TRIM = 4.0  # standard deviations beyond which a value is an outlier
 Scalar = Float[Array, ""]
 
 
+def _sums(*terms: Float[Array, "... n"]) -> tuple[Array, ...]:
+    """Several sums along the last axis in one pass, with none of the terms stored."""
+    terms = tuple(jnp.broadcast_arrays(*terms))
+
+    def add(first: tuple, second: tuple) -> tuple:
+        return tuple(map(jnp.add, first, second))
+
+    return jax.lax.reduce(terms, (0.0,) * len(terms), add, (terms[0].ndim - 1,))
+
+
 def trimmed_moments(
     values: Float[Array, "... n"], keep: Bool[Array, "... n"]
 ) -> tuple[Array, Array]:
     """The mean and variance along the last axis, outliers left out. No sort: sorts are slow."""
 
-    def moments(weights: Array, near: Array) -> tuple[Array, Array]:
-        total = jnp.maximum(weights.sum(-1, dtype=float), 1)
-        offsets = jnp.where(weights, values - near[..., None], 0.0)
-        shift = offsets.sum(-1) / total
-        return near + shift, (offsets**2).sum(-1) / total - shift**2
-
-    def trim(_: int, old: tuple[Array, Array]) -> tuple[Array, Array]:
-        mean, variance = old
-        new = moments(
-            keep & ((values - mean[..., None]) ** 2 <= _TRIM**2 * variance[..., None]), mean
-        )
+    def trim(round_: Array, old: tuple[Array, Array]) -> tuple[Array, Array]:
+        offsets = values - old[0][..., None]
+        inside = keep & ((round_ == 0) | (offsets**2 <= _TRIM**2 * old[1][..., None]))
+        offsets = jnp.where(inside, offsets, 0.0)
+        count, first, second = _sums(inside.astype(float), offsets, offsets**2)
+        shift, square = (total / jnp.maximum(count, 1) for total in (first, second))
+        mean, variance = old[0] + shift, square - shift**2
         # Mostly equal values, as in tick data, would be trimmed to nothing.
-        collapsed = ~(new[1] > 1e-28 * new[0] ** 2)
-        return jnp.where(collapsed, mean, new[0]), jnp.where(collapsed, variance, new[1])
+        return select((round_ == 0) | (variance > 1e-28 * mean**2), (mean, variance), old)
 
-    mean = jnp.where(keep, values, 0.0).sum(-1) / jnp.maximum(keep.sum(-1, dtype=float), 1)
-    return jax.lax.fori_loop(0, 2, trim, moments(keep, mean))
+    return jax.lax.fori_loop(0, 3, trim, (values[..., 0], jnp.zeros(values.shape[:-1])))
 
 
 class Bins(eqx.Module):
@@ -170,8 +175,8 @@ def _bin(
 ) -> Bins:
     index = jnp.floor((start - low) / (high - low) * (_BINS - 1e-9))
     member = (index == jnp.arange(_BINS)[:, None]) & keep
-    columns = jnp.stack([jnp.ones_like(start), start, increments, increments**2], axis=1)
-    count, level, first, second = (member.astype(float) @ columns).T
+    columns = (1.0, start, increments, increments**2)
+    count, level, first, second = _sums(*(jnp.where(member, column, 0.0) for column in columns))
     safe = jnp.maximum(count, 1)
     squares = jnp.maximum(second - first**2 / safe, 0.0)
     # A little of the pooled variance keeps that of a nearly empty bin from vanishing.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from ..estimating import Criterion, Method, Problem
+from ..estimating import NO_RUNG, Criterion, Method, Problem
 from ..numerics.driver import Minimum, Vector, minimise
 from ..numerics.tracing import is_traced
 from ..parameters import ParameterSpace
@@ -55,7 +55,7 @@ class Contrast(Method):
     resistant: bool = eqx.field(static=True)
     _smooth: bool = eqx.field(static=True, repr=False)
     _flat: bool = eqx.field(static=True, repr=False)
-    _level: int = eqx.field(static=True, repr=False)
+    rung: int = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Contrast(Method):
         ):
             raise ValueError(f"window = {window}: give (low, high) with low < high, or None.")
         self._smooth, self._flat = bandwidth is None and not resistant, window is not None
-        self._level = 0 if self._smooth else 1  # a narrow kernel sees finer detail
+        self.rung = 0 if self._smooth else 1  # a narrow kernel sees finer detail
 
     @classmethod
     def paper(cls, transition: Transition = _AUTOMATIC) -> Self:
@@ -113,9 +113,9 @@ class Contrast(Method):
 
     def _resolution(self) -> tuning.Resolution:
         return tuning.Resolution(
-            harmonics=_HARMONICS[-1 if self._flat else self._level],
+            harmonics=_HARMONICS[-1 if self._flat else self.rung],
             frequencies=3 if self._smooth else 20,
-            grid=_GRIDS[self._level],
+            grid=_GRIDS[self.rung],
         )
 
     def footprint(self, space: ParameterSpace, rows: int) -> int:
@@ -144,14 +144,14 @@ class Contrast(Method):
                 "level, as in Gaussian(sd=...); or use `fit`, or method=Likelihood()."
             )
 
-    def refined(self, found: Any) -> Self | None:
-        return self.at_level(self._level + 1) if self._level + 1 < len(_GRIDS) else None
+    def next_rung(self, found: Any) -> int:
+        return self.rung + 1 if self.rung + 1 < len(_GRIDS) else NO_RUNG
 
     def fallback(self) -> Self | None:
-        return self.refined(None)
+        return None if self.next_rung(None) == NO_RUNG else self.at_rung(self.rung + 1)
 
-    def at_level(self, level: int) -> Self:
-        return self._with(_level=level)
+    def at_rung(self, rung: int) -> Self:
+        return self._with(rung=rung)
 
     def compare(self, problem: Problem) -> Comparison:
         """Make the choices left open, and read the series."""

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int
 
-from ..estimating import Criterion, Method, Problem
-from ..numerics.batching import take
-from ..numerics.compiling import compiled
+from ..estimating import NO_RUNG, Criterion, Method, Problem
+from ..numerics.batching import concatenate, take
+from ..numerics.compiling import compiled, compiled_for_each
 from ..numerics.driver import Minimum
 from ..numerics.sandwich import sandwich
 from ..numerics.tracing import is_traced
@@ -96,8 +96,8 @@ def conclude(
 
 # Two programs, so that the start is compiled once for all methods and resolutions.
 pose_one, solve_one = compiled(pose), compiled(solve)
-pose_each = compiled(eqx.filter_vmap(pose, in_axes=(None, 0, None)))
-solve_each = compiled(eqx.filter_vmap(solve, in_axes=(eqx.if_array(0), 0, None, None, None)))
+pose_each = compiled_for_each(pose, False, True, False)
+solve_each = compiled_for_each(solve, True, True, False, False, False)
 
 
 def estimate_one(plan: Plan, series: Series) -> Fit:
@@ -105,30 +105,57 @@ def estimate_one(plan: Plan, series: Series) -> Fit:
     series = jax.device_put(series)
     problem, fault = pose_one(plan.space, series, plan.method.outlier_share)
     problem = dataclasses.replace(problem, series=series)
-    method: Method | None = plan.method if is_traced(problem) else plan.method.routed(problem)
-    while method is not None:
-        fit = solve_one(problem, fault, method, plan.optimizer, plan.cov)
-        if is_traced(fit.code):
-            return _with_fallback(fit, plan._replace(method=method), solve_one, problem, fault)
-        method = method.refined(fit.method) if fit.code == Status.UNRESOLVED else None
-    return fit if is_traced(fit) else on_host(fit)
+    if is_traced(plan, problem):
+        return _with_fallback(solve_one, plan, problem, fault)
+    problem, rung = plan.method.routed(problem)
+    while rung != NO_RUNG:
+        method = plan.method.at_rung(int(rung))
+        fit = on_host(solve_one(problem, fault, method, plan.optimizer, plan.cov))
+        rung = rung_to_retry(method, fit)
+    return fit
 
 
 def estimate_each(plan: Plan, series: Series) -> Fit:
-    """Fit one chunk of a batch. Eagerly, members that were not resolved are retried."""
+    """Fit one chunk of a batch. Eagerly, each member gets the resolution that it needs."""
     series = jax.device_put(series)
     problem, fault = pose_each(plan.space, series, plan.method.outlier_share)
     problem = dataclasses.replace(problem, series=series)
-    fits = solve_each(problem, fault, plan.method, plan.optimizer, plan.cov)
-    if is_traced(fits):
-        return _with_fallback(fits, plan, solve_each, problem, fault)
-    fits = on_host(fits)
-    _retry(fits, np.arange(len(fault)), plan, (problem, fault))
-    return fits
+    if is_traced(plan, problem):
+        return _with_fallback(solve_each, plan, problem, fault)
+    problem, rungs = plan.method.routed(problem)
+    attempts, latest, total = [], np.zeros(len(rungs), int), 0
+    while (rungs != NO_RUNG).any():
+        method = plan.method.at_rung(int(rungs[rungs != NO_RUNG].min()))
+        members = np.flatnonzero(rungs == method.rung)
+        fits = _solve_some(plan._replace(method=method), (problem, fault), members)
+        attempts.append(fits)
+        rungs[members] = rung_to_retry(method, fits)
+        latest[members], total = total + np.arange(len(members)), total + len(members)
+    return attempts[0] if len(attempts) == 1 else take(concatenate(attempts), latest)
 
 
-def _with_fallback(fit: Fit, plan: Plan, solver: Any, problem: Problem, fault: Array) -> Fit:
-    """Under tracing, the first retry as a branch of the program."""
+def rung_to_retry(method: Method, fit: Fit) -> Int[np.ndarray, "*batch"]:
+    return np.where(fit.code == Status.UNRESOLVED, method.next_rung(fit.method), NO_RUNG)
+
+
+def _solve_some(plan: Plan, inputs: tuple[Problem, Array], members: np.ndarray) -> Fit:
+    """Solve some members of a chunk, in groups of few sizes, since each size is compiled."""
+    chunk, settings = len(inputs[1]), plan[1:]
+    size = chunk if 2 * len(members) > chunk else max(chunk // 16, 1)
+    if size == 1 or (plan.method.fills_a_core and jax.default_backend() == "cpu"):
+        inputs = on_host(inputs)
+        fits = [on_host(solve_one(*take(inputs, member), *settings)) for member in members]
+        return concatenate([take(fit, np.newaxis) for fit in fits])
+    if len(members) == chunk:
+        return on_host(solve_each(*inputs, *settings))
+    inputs, groups = on_host(inputs), np.pad(members, (0, -len(members) % size), mode="edge")
+    fits = [solve_each(*take(inputs, rows), *settings) for rows in groups.reshape(-1, size)]
+    return take(concatenate(fits), slice(len(members)))
+
+
+def _with_fallback(solver: Any, plan: Plan, problem: Problem, fault: Array) -> Fit:
+    """Under tracing, the first retry is a branch of the program."""
+    fit = solver(problem, fault, plan.method, plan.optimizer, plan.cov)
     if (finer := plan.method.fallback()) is None:
         return fit
     unresolved = fit.code == Status.UNRESOLVED
@@ -142,23 +169,6 @@ def _with_fallback(fit: Fit, plan: Plan, solver: Any, problem: Problem, fault: A
 
     leaves = jax.lax.cond(unresolved.any(), retried, lambda: leaves)
     return eqx.combine(jax.tree.unflatten(structure, leaves), rest)
-
-
-def _retry(fits: Fit, members: Int[np.ndarray, " members"], plan: Plan, inputs: Any) -> None:
-    """Overwrite those of the members that `plan` left unresolved."""
-    groups: dict[Any, tuple[Method, list[int]]] = {}
-    for member in members[fits.code[members] == Status.UNRESOLVED]:
-        if (method := plan.method.refined(take(fits.method, member))) is not None:
-            groups.setdefault(jax.tree.structure(method), (method, []))[1].append(member)
-    size = max(len(fits.code) // 16, 1)
-    for method, group in groups.values():
-        inputs = on_host(inputs)
-        for rows in np.pad(group, (0, -len(group) % size), mode="edge").reshape(-1, size):
-            retried = solve_each(*take(inputs, rows), method, plan.optimizer, plan.cov)
-            for old, new in zip(jax.tree.leaves(fits), jax.tree.leaves(retried), strict=True):
-                if eqx.is_array(old):
-                    old[rows] = new
-        _retry(fits, np.array(group), plan._replace(method=method), inputs)
 
 
 def on_host(tree: Any) -> Any:

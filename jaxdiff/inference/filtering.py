@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import ndtr, ndtri
 
-from ..estimating import Problem
+from ..estimating import NO_RUNG, Problem
 from ..likelihood import Likelihood
-from ..likelihood.criterion import NegativeLoglik
-from ..likelihood.kalman import is_linear, linear_step
+from ..likelihood.criterion import Findings, NegativeLoglik
+from ..likelihood.kalman import linear_step
 from ..likelihood.posterior import Posterior
 from ..noise import Gaussian
 from ..numerics.compiling import compiled
@@ -79,7 +79,7 @@ def forecast(
     times = ahead + (elapsed[paths, series.lengths - 1] - elapsed[paths, last])[:, None]
     start = jax.tree.map(lambda a: a[paths, last], _posterior(fit, level).filtered)
 
-    if is_linear(model) and (fit.noise is None or type(fit.noise) is Gaussian):
+    if model.is_linear and (fit.noise is None or type(fit.noise) is Gaussian):
         slope, offset, variance = linear_step(model, times)
         mean = np.asarray(slope * start.mean[:, None] + offset)
         variance += (slope * start.sd[:, None]) ** 2 + (0 if noise is None else noise.level**2)
@@ -103,15 +103,14 @@ def likelihood_at(fit: "Fit") -> NegativeLoglik:
     method: Any = used.adapted(problem.space, problem.series)[0]
     if used.found is not None:
         return _criterion(dataclasses.replace(method, found=used.found), problem)
-    method = method.routed(problem)
-    while True:
-        criterion = _criterion(method, problem)
-        _, resolved, wanted = _checked(criterion, problem.start)
+    problem, rung = method.routed(problem)
+    while rung != NO_RUNG:
+        criterion = _criterion(method.at_rung(int(rung)), problem)
+        resolved, findings = _checked(criterion, problem.start)
         if resolved:
             return criterion
-        if wanted == len(method.layouts):
-            raise ValueError(Status.UNRESOLVED.advice)
-        method = dataclasses.replace(method, rung=int(wanted))
+        rung = criterion.method.rung_after(findings)
+    raise ValueError(Status.UNRESOLVED.advice)
 
 
 def _posterior(fit: "Fit", level: float) -> Posterior:
@@ -136,7 +135,7 @@ def _criterion(method: Likelihood, problem: Problem) -> NegativeLoglik:
 
 
 @compiled
-def _checked(criterion: NegativeLoglik, z: Vector) -> tuple[Array, Array, Array]:
+def _checked(criterion: NegativeLoglik, z: Vector) -> tuple[Array, Findings]:
     return criterion.check(z, criterion.terms(z).sum())
 
 

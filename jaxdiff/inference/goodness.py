@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -13,7 +12,7 @@ from ..contrast import Contrast
 from ..contrast.misfit import misfit
 from ..estimating import Problem, sketch_of
 from ..numerics.batching import chunk_size, concatenate, map_chunks, take
-from ..numerics.compiling import compiled
+from ..numerics.compiling import compiled, compiled_for_each
 from ..parameters import NOISE_SD, ParameterSpace
 from ..series import Series
 from .result import Fit
@@ -60,7 +59,7 @@ def goodness_of_fit(fit: Fit) -> GoodnessOfFit:
         else None
     )
     method, series = Contrast(lags=lags).adapted(fit.space, fit.series)
-    method, inputs = method.at_level(1), (fit.space, series, fit.estimate)
+    method, inputs = method.at_rung(1), (fit.space, series, fit.estimate)
     if single:
         statistic, df, blocks = _test_one(method, *inputs)
     else:
@@ -98,4 +97,4 @@ def _test(
 
 
 _test_one = compiled(_test)
-_test_each = compiled(eqx.filter_vmap(_test, in_axes=(None, eqx.if_array(0), 0, 0)))
+_test_each = compiled_for_each(_test, False, True, True, True)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from ..estimating import Criterion, Method, Problem
+from ..estimating import NO_RUNG, Criterion, Method, Problem
 from ..models import Diffusion
 from ..noise import Noise
 from ..numerics.compiling import compiled
@@ -17,8 +17,7 @@ from ..numerics.newton import newton_step
 from ..numerics.tracing import is_traced
 from ..parameters import ParameterSpace
 from ..series import Labels, Series, read_series
-from ..status import Status
-from .core import conclude, on_host, pose_one
+from .core import conclude, on_host, pose_one, rung_to_retry
 from .planning import ESTIMATED_GAUSSIAN, make_plan, raise_on_fault
 from .result import Fit
 from .screening import first_fault, series_faults
@@ -90,18 +89,17 @@ def objective(
     problem, fault = pose_one(plan.space, arranged, plan.method.outlier_share)
     raise_on_fault(fault)
     problem, method = dataclasses.replace(problem, series=arranged), plan.method
-    method = method if is_traced(problem) else method.routed(problem)
-    while True:
+    problem, rung = (problem, method.rung) if is_traced(plan, problem) else method.routed(problem)
+    while rung != NO_RUNG:
+        method = method.at_rung(int(rung))
         criterion = _criterion(method, problem)
         loss = Objective(criterion, problem.space, series, method, fault, plan.cov, labels)
         if is_traced(loss):
-            return loss
+            break
         trial = loss.result(loss.start)
         raise_on_fault(trial.code)
-        finer = method.refined(trial.method) if trial.code == Status.UNRESOLVED else None
-        if finer is None:
-            return loss
-        method = finer
+        rung = rung_to_retry(method, trial)
+    return loss
 
 
 @compiled

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy import optimize, stats
 
+from ..estimating import NO_RUNG
 from ..likelihood import Likelihood
 from ..likelihood.criterion import NegativeLoglik
 from ..numerics.compiling import compiled
@@ -123,13 +124,12 @@ def _by_likelihood(fit: "Fit") -> "Fit":
 def _profile(criterion: NegativeLoglik, held: Any, start: Any) -> tuple[float, np.ndarray]:
     """The highest log-likelihood with one coordinate held, on nodes that resolve it."""
     while True:
-        loglik, z, resolved, wanted = _held_maximum(criterion, held, start)
+        loglik, z, resolved, findings = _held_maximum(criterion, held, start)
         if resolved:
             return float(loglik) if np.isfinite(loglik) else -1e100, np.asarray(z)
-        if wanted == len(criterion.layouts):
+        if (rung := criterion.method.rung_after(findings)) == NO_RUNG:
             raise ValueError(Status.UNRESOLVED.advice)
-        method = dataclasses.replace(criterion.method, rung=int(wanted))
-        criterion = dataclasses.replace(criterion, method=method)
+        criterion = dataclasses.replace(criterion, method=criterion.method.at_rung(int(rung)))
 
 
 class _Held(Loss):
@@ -149,7 +149,7 @@ class _Held(Loss):
 
 
 @compiled
-def _held_maximum(criterion: NegativeLoglik, held: Array, start: Vector) -> tuple[Array, ...]:
-    minimum = secant_descent(_Held(criterion.count, criterion, held), start, criterion.is_sd)
+def _held_maximum(criterion: NegativeLoglik, held: Array, start: Vector) -> tuple[Any, ...]:
+    minimum = secant_descent(_Held(criterion.count, criterion, held), start, criterion.powers)
     loglik = -criterion.count * minimum.value
-    return loglik, minimum.z, *criterion.check(minimum.z, loglik)[1:]
+    return loglik, minimum.z, *criterion.check(minimum.z, loglik)

@@ -1,6 +1,7 @@
 """The negative log-likelihood of one problem, and what is known at its minimum."""
 
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from ..models import Diffusion
 from ..numerics.driver import Matrix, Vector
 from ..numerics.linear import solve_positive
 from ..numerics.sandwich import long_run_variance
+from ..numerics.tracing import frozen
 from ..parameters import NOISE_SD, ParameterSpace
 from ..sketch import Sketch
 from ..status import Status
@@ -27,8 +29,43 @@ _TOLERANCE = 0.005  # in the log-likelihood of 2000 observations
 _DIFFERENCE = 1e-5
 
 
+class Findings(NamedTuple):
+    """What a fit chose and measured.
+
+    Attributes:
+        stationary: Whether the first state has the stationary law, rather than a flat one.
+        error: How much the log-likelihood changes on finer nodes.
+        rung: The index of the layout of nodes that was used.
+        demands: What the series asks of a layout at the estimate, if there is a choice.
+    """
+
+    stationary: Bool[Array, "*batch"]
+    error: Float[Array, "*batch"]
+    rung: Int[Array, "*batch"]
+    demands: Demands | None
+
+
+class Probe(NamedTuple):
+    """The gradient at each point of a stencil; the scores and log-likelihood at the last."""
+
+    gradients: Float[Array, "p+1 p"]
+    scores: Float[Array, "p rows"]
+    loglik: Float[Array, ""]
+
+    @classmethod
+    def blank(cls, size: int, rows: int) -> Self:
+        return cls(jnp.zeros((size + 1, size)), jnp.zeros((size, rows)), jnp.array(jnp.nan))
+
+    def extended(self, scores: Array, terms: Array) -> "Probe":
+        return Probe(jnp.vstack([self.gradients[1:], scores.sum(1)]), scores, terms.sum())
+
+
 class NegativeLoglik(Criterion):
-    """The mean negative log-likelihood. Its nodes are placed anew for each `z`."""
+    """The mean negative log-likelihood. Its nodes are placed anew for each `z`.
+
+    Attributes:
+        probe: `probed` at the minimum, if the search has already worked it out.
+    """
 
     count: Int[Array, ""]
     method: "Likelihood"
@@ -37,6 +74,7 @@ class NegativeLoglik(Criterion):
     sketch: Sketch
     initial: Initial
     survey: Survey | None
+    probe: Probe | None = None
 
     @property
     def layouts(self) -> tuple[Layout, ...]:
@@ -45,6 +83,12 @@ class NegativeLoglik(Criterion):
     @property
     def is_sd(self) -> Bool[np.ndarray, " p"]:
         return np.array(self.space.names) == NOISE_SD
+
+    @property
+    def powers(self) -> Int[np.ndarray, " p"]:
+        """The power of each parameter that the loss is most nearly quadratic in, or else 0."""
+        one_sided = [not (span.is_real or span.is_finite) for span in self.space.ranges]
+        return 2 * self.is_sd + (self.space.in_drift_alone & one_sided)
 
     def unpack(self, z: Vector) -> tuple[Diffusion, Any]:
         model, noise = self.space.unpack(z)
@@ -67,16 +111,11 @@ class NegativeLoglik(Criterion):
         return -self.terms(z).sum() / self.count
 
     def local(self, z: Vector) -> tuple[Float[Array, ""], Vector, Matrix]:
-        scores, terms = self.scores(z)
+        return self.local_from(*self.scores(z))
+
+    def local_from(self, scores: Array, terms: Array) -> tuple[Float[Array, ""], Vector, Matrix]:
         count = self.count
         return -terms.sum() / count, -scores.sum(1) / count, scores @ scores.T / count
-
-    def suitable(self, z: Vector) -> Bool[Array, " layouts"]:
-        """Which layouts are expected to resolve the likelihood near `z`."""
-        if self.survey is None:
-            return jnp.ones(len(self.layouts), bool)
-        demands = Demands.of(*self.unpack(z), self.track, self.survey)
-        return jnp.stack([demands.met_by(layout) for layout in self.layouts]).at[-1].set(True)
 
     def noise_share(self, z: Vector) -> Float[Array, ""]:
         """The estimated noise variance, over the variance of a step of the state."""
@@ -86,19 +125,37 @@ class NegativeLoglik(Criterion):
     def step_variance(self) -> Float[Array, ""]:
         return self.sketch.step_variance(jnp.mean(self.track.steps))
 
-    def assess(self, z: Vector, cov: str) -> Assessment:
-        # The likelihood is smooth in the noise variance right down to zero, but flat there in
-        # its logarithm z. So it is differenced in the variance, from no nearer zero than this.
+    def _shares(self, z: Vector) -> tuple[Array, Array, Array]:
+        """The noise's share; that from which it is differenced; and its growth in doing so.
+
+        The likelihood is smooth in the noise variance right down to zero, but flat there in its
+        logarithm z. So it is differenced in the variance, from no nearer zero than a floor.
+        """
         share = self.noise_share(z) if self.is_sd.any() else jnp.ones(())
         base_share = jnp.maximum(share, 1e-5)
-        base = z + self.is_sd * jnp.log(base_share / share) / 2
-        growth = _DIFFERENCE * (1 + 10 / base_share)
+        return share, base_share, _DIFFERENCE * (1 + 10 / base_share)
+
+    def stencil(self, z: Vector) -> Float[Array, "p+1 p"]:
+        """A small move in each coordinate from a base at `z`, and then the base.
+
+        The Hessian by differences of the gradient is as fast as by a second differentiation,
+        needs a fraction of the memory, and is no more to compile.
+        """
+        share, base_share, growth = self._shares(z)
         moves = jnp.where(self.is_sd, jnp.log1p(growth) / 2, _DIFFERENCE)
-        scores, terms, gradients = self._probe(base, moves)
-        gradients = gradients.at[:, self.is_sd].divide(1 + growth * self.is_sd[:, None])
-        lengths = jnp.where(self.is_sd, growth / 2, _DIFFERENCE)
-        gradient = scores.sum(1)
-        hessian = (gradient - gradients) / lengths[:, None]
+        return z + self.is_sd * jnp.log(base_share / share) / 2 + np.eye(len(z) + 1, len(z)) * moves
+
+    def probed(self, z: Vector) -> Probe:
+        def visit(probe: Probe, point: Vector) -> tuple[Probe, None]:
+            return probe.extended(*self.scores(point)), None
+
+        return jax.lax.scan(visit, Probe.blank(len(z), self.track.y.size), self.stencil(z))[0]
+
+    def assess(self, z: Vector, cov: str) -> Assessment:
+        share, base_share, growth = self._shares(z)
+        gradients, scores, loglik = self.probe or self.probed(z)
+        gradient, moved = gradients[-1], gradients[:-1] / (1 + growth * np.diag(self.is_sd))
+        hessian = (gradient - moved) / jnp.where(self.is_sd, growth / 2, _DIFFERENCE)[:, None]
         hessian = (hessian + hessian.T) / 2
 
         # Differences cannot tell a flat direction from a nearly flat one, but the scores can.
@@ -115,38 +172,16 @@ class NegativeLoglik(Criterion):
         se = jnp.sqrt(jnp.diag(inverse @ variance @ inverse) @ self.is_sd)
         edge_se = jnp.where(at_edge, unit * jnp.where(se > 0, se, rough_se), jnp.nan)
         share = jnp.where(at_edge, 0.0, share)
-        loglik = terms.sum() + gradient @ self.is_sd * (share / base_share - 1) / 2
+        resolved, findings = self.check(self.stencil(z)[-1], loglik)
+        loglik += gradient @ self.is_sd * (share / base_share - 1) / 2
 
-        error, resolved, wanted = self.check(base, terms.sum())
-        method = self.method.with_findings(
-            stationary=jnp.asarray(self.initial.stationary),
-            error=error,
-            wanted=wanted,
-        )
+        method = dataclasses.replace(self.method, found=findings, rung=0)
         stretch = jnp.where(self.is_sd & ~at_edge, share / base_share, 1.0)
         scale = jnp.outer(stretch, stretch) / self.count
         status = jnp.where(resolved, Status.CONVERGED, Status.UNRESOLVED)
         return Assessment(
             hessian * scale, variance * scale / self.count, status, method, loglik, edge_se
         )
-
-    def _probe(self, z: Vector, moves: Vector) -> tuple[Array, Array, Matrix]:
-        """The scores and terms at `z`, and the gradient after each coordinate's move.
-
-        The Hessian by differences of this gradient is as fast as by a second differentiation,
-        needs a fraction of the memory, and takes a third of the time to compile.
-        """
-
-        def visit(_: Any, move: Vector) -> tuple[tuple[Array, Array], Vector]:
-            scores, terms = self.scores(z + move)
-            return (scores, terms), scores.sum(1)
-
-        rows = self.track.y.size
-        blank = jnp.zeros((len(z), rows)), jnp.zeros(rows)
-        (scores, terms), gradients = jax.lax.scan(
-            visit, blank, jnp.vstack([jnp.diag(moves), 0 * z])
-        )
-        return scores, terms, gradients[:-1]
 
     def _score_variance(self, scores: Array, hessian: Matrix, outer: Matrix) -> Matrix:
         centred = jnp.where(
@@ -158,20 +193,21 @@ class NegativeLoglik(Criterion):
         assumed = jnp.where(jnp.isfinite(_inverse(hessian)).all(), hessian, outer)
         return trust * measured + (1 - trust) * assumed
 
-    def check(self, z: Vector, loglik: Array) -> tuple[Array, Array, Array]:
-        """The change of `loglik` on finer nodes, whether it is small, and the next layout."""
-        rung, finer = self.method.rung, self.layouts[self.method.rung].finer
-        if finer is None:
-            return jnp.zeros(()), jnp.array(True), jnp.array(len(self.layouts))
-        error = jnp.abs(self.terms(z, finer).sum() - loglik)
-        tolerance = _TOLERANCE * jnp.maximum(self.count / 2000, 1.0)
-        resolved = error <= tolerance
+    def check(self, z: Vector, loglik: Array) -> tuple[Bool[Array, ""], Findings]:
+        """Whether `loglik` stays put on finer nodes."""
+        finer, demands = self.layouts[self.method.rung].finer, None
+        error = jnp.zeros(()) if finer is None else jnp.abs(self.terms(z, finer).sum() - loglik)
+        resolved = error <= _TOLERANCE * jnp.maximum(self.count / 2000, 1.0)
         # No layout mends a model that is not finite where the data are: the core reports that.
         model = self.unpack(jnp.zeros_like(z))[0]
         x = model.support.clip(self.sketch.bins.level, 0.01 * self.sketch.spread)
         broken = ~jnp.isfinite(model.drift_at(x) / model.volatility_at(x)).all()
-        wanted = self.next_rung(jnp.where(jnp.isfinite(loglik), z, 0.0), rung + 1)
-        return error, resolved | (broken & ~jnp.isfinite(loglik)), wanted
+        if self.survey is not None:
+            near = self.unpack(jnp.where(jnp.isfinite(loglik), z, 0.0))
+            demands = Demands.of(*near, self.track, self.survey)
+        stationary, rung = jnp.asarray(self.initial.stationary), jnp.array(self.method.rung)
+        findings = Findings(stationary, error, rung, demands)
+        return resolved | (broken & ~jnp.isfinite(loglik)), frozen(findings)
 
     def posterior(self, z: Vector, levels: Array) -> Posterior:
         """The state in each row, with its quantiles at `levels`; NaN before any observation."""
@@ -184,11 +220,6 @@ class NegativeLoglik(Criterion):
         )
         residuals = jnp.where(later & self.track.observed, laws.residuals, jnp.nan)
         return Posterior(filtered, smoothed, residuals)
-
-    def next_rung(self, z: Vector, first: int) -> Int[Array, ""]:
-        """The first suitable layout from `first` on, or the number of layouts if there is none."""
-        rungs = np.arange(len(self.layouts))
-        return jnp.where(self.suitable(z) & (rungs >= first), rungs, len(rungs)).min()
 
 
 def _inverse(matrix: Matrix) -> Matrix:

@@ -16,7 +16,7 @@ from ..numerics.tracing import frozen
 from ..transitions import Exact, Transition
 from .guide import Guide, guide, span, windows
 from .initial import Initial
-from .kalman import Normal, is_linear
+from .kalman import Normal
 from .kernel import Kernel, Points
 from .posterior import Cloud, Posterior, Summary, normal_score
 from .span import outer_range, touching
@@ -107,7 +107,7 @@ class _Chain(NamedTuple):
         ends = outer_range(
             still_model, still_errors, still, 2 * _depth(layout), 2 * still.gaps.max()
         )
-        if is_linear(model):
+        if model.is_linear:
             layout = dataclasses.replace(layout, substeps=1)
         walls = touching(still_model, ends).singular(model) if layout.closed else Walls(ends)
         track = track.subdivided(layout.substeps)

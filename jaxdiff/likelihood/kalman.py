@@ -47,11 +47,6 @@ class Step(NamedTuple):
         return Normal(self.slope * law.mean + self.offset, law.precision / spread)
 
 
-def is_linear(model: Diffusion) -> bool:
-    one = jax.ShapeDtypeStruct((), float)
-    return isinstance(jax.eval_shape(lambda x: model.transition_law(x, x), one), NormalLaw)
-
-
 def linear_step(model: Diffusion, dt: Float[Array, "..."]) -> Step:
     def moments(x: Array) -> tuple[Array, Array]:
         law = model.transition_law(x, dt)

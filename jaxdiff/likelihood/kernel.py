@@ -17,7 +17,7 @@ from ..numerics.tracing import frozen
 from ..transitions import Euler, Exact, Hermite, Transition
 from ..transitions.backward import Grid, hermite_coefficients
 from ..transitions.short_time import Site, Table, short_step
-from .kalman import is_linear, linear_step
+from .kalman import linear_step
 from .window import Pair
 
 _HERMITE_ORDER = 8
@@ -48,11 +48,6 @@ class Points(NamedTuple):
 
 
 Pointwise = Callable[[Points, Points, Array], Array]
-
-
-def has_closed_form(model: Diffusion) -> bool:
-    one = jax.ShapeDtypeStruct((), float)
-    return jax.eval_shape(lambda x: model.transition_law(x, x), one) is not None
 
 
 def pointwise_density(
@@ -134,7 +129,7 @@ class Kernel(NamedTuple):
         self, start: Points, end: Points, dt: Array, spacing: Array
     ) -> tuple[Array, Array]:
         """The density, as a logarithm and a signed factor. `spacing` is the nodes', in U."""
-        if is_linear(self.model):
+        if self.model.is_linear:
             step, volatility = linear_step(self.model, dt), self.model.volatility_at(0.0)
             residual = (end.x - step.slope * start.x - step.offset) / volatility
             variance = step.variance / volatility**2

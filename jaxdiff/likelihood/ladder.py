@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ..models import Diffusion
 from ..noise import Gaussian, Noise
@@ -18,8 +18,7 @@ from .direct import Direct
 from .following import Following
 from .grid import Grid
 from .initial import Initial, signal_share
-from .kalman import Kalman, is_linear
-from .kernel import has_closed_form
+from .kalman import Kalman
 from .span import Chart, state_range
 from .track import Errors, Track
 from .window import boundary_powers
@@ -35,12 +34,12 @@ def ladder(
 ) -> tuple[Layout, ...]:
     """Every layout that could serve, the cheapest first."""
     complete = not is_traced(series) and bool(np.sum(~np.isnan(series.y)) == series.lengths.sum())
-    exact, closed = isinstance(transition, Exact), has_closed_form(model)
+    exact, closed = isinstance(transition, Exact), model.has_closed_form
     if noise is None and (closed or not exact):
         return (Direct(transition, False, complete),)
     if not exact:
         return tuple(Following(transition, nodes, 1) for nodes in (24, 40, 64, 96))
-    if type(noise) is Gaussian and is_linear(model):
+    if type(noise) is Gaussian and model.is_linear:
         return (Kalman(steady=complete and series.steps is None and series.y_sd is None),)
 
     def grids(integrated: bool, *sizes: int) -> list[Layout]:
@@ -49,7 +48,7 @@ def ladder(
         return [Grid(nodes, _OVERLAPS[nodes], integrated) for nodes in sizes]
 
     def following(*shapes: tuple[int, int]) -> list[Layout]:
-        return [Following(transition, *s) for s in shapes if s[1] == 1 or not is_linear(model)]
+        return [Following(transition, *s) for s in shapes if s[1] == 1 or not model.is_linear]
 
     if noise is None:
         first, last = following((16, 4)), following((24, 8), (32, 16))
@@ -69,7 +68,7 @@ def ladder(
         *grids(True, 144),
         *following((40, 1), (24, 3), (64, 1), (40, 3)),
         *grids(True, 216),
-        *([Following(transition, 24, 1, closed=True)] * (closed and not is_linear(model))),
+        *([Following(transition, 24, 1, closed=True)] * (closed and not model.is_linear)),
         *following((96, 1), (64, 4)),
     )
 
@@ -180,10 +179,10 @@ class Demands(NamedTuple):
             window_nodes=jnp.minimum(30 * (noise / (share @ step)) ** 0.25, 64) * (not smooth),
             memory=8 / forgetting * gap / jnp.mean(track.steps),
             # A linear model's density is exact at any step.
-            step=pace * gap * (not is_linear(model)),
+            step=pace * gap * (not model.is_linear),
         )
 
-    def met_by(self, layout: Layout) -> Bool[Array, ""]:
+    def met_by(self, layout: Layout) -> Bool[Array, "*batch"] | bool:
         if isinstance(layout, Grid):
             nodes = self.integrated_nodes if layout.integrated else self.nodes
             return (nodes <= layout.nodes) & (self.memory <= layout.overlap)
@@ -191,7 +190,17 @@ class Demands(NamedTuple):
             return (self.step <= _SHORT_STEP * layout.substeps) & (
                 self.window_nodes <= layout.nodes
             )
-        return self.step <= _SHORT_STEP if isinstance(layout, Direct) else jnp.array(True)
+        return self.step <= _SHORT_STEP if isinstance(layout, Direct) else True
+
+
+def first_suitable(
+    layouts: tuple[Layout, ...], demands: Demands, lowest: int
+) -> Int[np.ndarray, "*batch"]:
+    """The first rung from `lowest` on whose layout meets the demands, or else the last."""
+    demands = jax.device_get(demands)
+    # Without a start there are no demands, and the cheapest layout can say so.
+    met = [demands.met_by(layout) | np.isnan(demands.step) for layout in layouts[lowest:-1]]
+    return lowest + np.argmax([*met, np.ones(demands.step.shape, bool)], axis=0)
 
 
 def _largest_jump(

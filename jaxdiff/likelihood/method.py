@@ -7,19 +7,19 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
-from ..estimating import Method, Problem
-from ..numerics.compiling import compiled
+from ..estimating import NO_RUNG, Method, Problem
+from ..numerics.compiling import compiled, compiled_for_each
 from ..numerics.driver import Minimum, Vector
-from ..numerics.tracing import frozen, is_traced
+from ..numerics.tracing import frozen, is_staged, is_traced
 from ..parameters import ParameterSpace
 from ..series import Series
 from ..transitions import Exact, Transition
-from .criterion import NegativeLoglik
+from .criterion import Findings, NegativeLoglik
 from .initial import Initial
 from .kalman import Kalman
-from .ladder import Layout, Survey, general_rung, ladder
+from .ladder import Demands, Layout, Survey, first_suitable, general_rung, ladder
 from .search import search
 from .track import Errors, Track
 
@@ -27,20 +27,12 @@ _EXACT = Exact()
 _FIRST_STATES = "flat law (conditional on the first observation)", "stationary law"
 
 
-class Findings(NamedTuple):
-    """What a fit chose and measured.
+class _Groundwork(NamedTuple):
+    """What every layout shares. There is a survey only if there are layouts to choose from."""
 
-    Attributes:
-        stationary: Whether the first state has the stationary law, rather than a flat one.
-        error: How much the log-likelihood changes on finer nodes.
-        rung: The index of the layout of nodes that was used.
-        wanted: The index of the layout to try next.
-    """
-
-    stationary: Bool[Array, "*batch"]
-    error: Float[Array, "*batch"]
-    rung: Int[Array, "*batch"]
-    wanted: Int[Array, "*batch"]
+    stationary: Bool[Array, ""] | bool
+    survey: Survey | None
+    demands: Demands | None
 
 
 class Likelihood(Method):
@@ -99,7 +91,7 @@ class Likelihood(Method):
         return (1 + len(space.names)) * (rows * 96 + (not isinstance(layout, Kalman)) * 2**21)
 
     def adapted(self, space: ParameterSpace, series: Series) -> tuple[Method, Series]:
-        traced = is_traced(space, series)
+        traced = is_staged(space, series)
         layouts = ladder(*space.template, self.transition, series)
         rung = general_rung(layouts) if traced else 0
         if (
@@ -113,42 +105,68 @@ class Likelihood(Method):
         settings: dict[str, Any] = {"rung": rung, "layouts": layouts, "can_retry": not traced}
         return dataclasses.replace(self, found=None, **settings), series
 
-    def routed(self, problem: Problem) -> Self:
-        if self.initial == "stationary" and not _has_stationary_law(problem.space):
+    @property
+    def fills_a_core(self) -> bool:
+        return not isinstance(self.layouts[self.rung], Kalman)
+
+    def routed(self, problem: Problem) -> tuple[Problem, Int[np.ndarray, "*batch"]]:
+        is_batch = problem.series.dt.ndim > 0
+        if self.initial == "stationary" and not (is_batch or _has_stationary_law(problem.space)):
             raise ValueError(
                 "This model has no stationary law. Leave `initial` out, or give 'flat'."
             )
         if not self.chooses:
-            return self
-        return dataclasses.replace(self, rung=int(_first_suitable(self, problem)))
+            return super().routed(problem)
+        groundwork = (_groundwork_of_each if is_batch else _groundwork_of_one)(self, problem)
+        rung = first_suitable(self.layouts, groundwork.demands, self.rung)
+        return dataclasses.replace(problem, groundwork=groundwork), rung
 
-    def refined(self, found: Any) -> Self | None:
-        rung = int(found.found.wanted)
-        return dataclasses.replace(self, rung=rung) if rung < len(self.layouts) else None
+    def next_rung(self, found: Any) -> Int[np.ndarray, "*batch"] | int:
+        return self.rung_after(found.found)
 
-    def with_findings(self, **findings: Array) -> Self:
-        return dataclasses.replace(self, found=Findings(rung=jnp.array(self.rung), **findings))
+    def rung_after(self, findings: Findings) -> Int[np.ndarray, "*batch"] | int:
+        if self.rung + 1 == len(self.layouts):
+            return NO_RUNG
+        if findings.demands is None:
+            return self.rung + 1
+        return first_suitable(self.layouts, findings.demands, self.rung + 1)
+
+    def at_rung(self, rung: int) -> Self:
+        return dataclasses.replace(self, rung=rung)
 
     def criterion(self, problem: Problem, z: Vector) -> NegativeLoglik:
-        space, track = problem.space, Track.of(problem.series)
-        (model, noise), rows, sketch = frozen((space.unpack(z), track, problem.sketch))
-        errors = None if noise is None else Errors(noise)
-        initial = Initial.about(model, sketch, self.initial == "stationary")
-        if self.found is not None:
-            initial = initial._replace(stationary=self.found.stationary)
-        elif self.initial is None and errors is not None:
-            initial = initial.decided(model, errors, rows, sketch.rate)
-        survey = Survey.of(model, errors, rows, initial, sketch) if self.chooses else None
+        space, track, sketch = problem.space, Track.of(problem.series), problem.sketch
+        stationary, survey, _ = problem.groundwork or _groundwork(self, problem, z)
+        initial = Initial.about(*frozen((space.unpack(z)[0], sketch)), stationary)
         return NegativeLoglik(track.observed.sum(), self, space, track, sketch, initial, survey)
 
     def solve(
         self, problem: Problem, optimizer: optax.GradientTransformation | None
     ) -> tuple[NegativeLoglik, Minimum]:
-        criterion = self.criterion(problem, problem.start)
-        # With no start, a member that needs another layout leaves the optimiser's loop at once.
-        suitable = frozen(criterion).suitable(problem.start)[self.rung]
-        minimum = search(criterion, jnp.where(suitable, problem.start, jnp.nan), optimizer)
-        return criterion, minimum
+        return search(self.criterion(problem, problem.start), problem.start, optimizer)
+
+
+def _groundwork(method: Likelihood, problem: Problem, z: Vector | None = None) -> _Groundwork:
+    problem, z = frozen((problem, problem.start if z is None else z))
+    (model, noise), track, sketch = (
+        problem.space.unpack(z),
+        Track.of(problem.series),
+        problem.sketch,
+    )
+    errors = None if noise is None else Errors(noise)
+    initial = Initial.about(model, sketch, method.initial == "stationary")
+    if method.found is not None:
+        initial = initial._replace(stationary=method.found.stationary)
+    elif method.initial is None and errors is not None:
+        initial = initial.decided(model, errors, track, sketch.rate)
+    if not method.chooses:
+        return _Groundwork(initial.stationary, None, None)
+    survey = Survey.of(model, errors, track, initial, sketch)
+    return _Groundwork(initial.stationary, survey, Demands.of(model, errors, track, survey))
+
+
+_groundwork_of_one = compiled(_groundwork)
+_groundwork_of_each = compiled_for_each(_groundwork, False, True)
 
 
 @compiled
@@ -156,11 +174,6 @@ def _has_stationary_law(space: ParameterSpace) -> Bool[Array, ""]:
     # A fault in the input leaves no start to judge by, and is reported as itself.
     law = space.unpack(jnp.zeros_like(space.origin))[0].stationary()
     return law.exists | jnp.isnan(space.origin).any()
-
-
-@compiled
-def _first_suitable(method: Likelihood, problem: Problem) -> Int[Array, ""]:
-    return method.criterion(problem, problem.start).next_rung(problem.start, method.rung)
 
 
 def _refuse_contradictions(series: Series) -> None:

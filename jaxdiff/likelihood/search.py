@@ -1,20 +1,26 @@
 """The search for the highest of several maxima."""
 
+import dataclasses
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from ..numerics.driver import Minimum, Vector, differentiable, minimise
 from ..numerics.linear import solve_positive
-from ..numerics.secant import secant_descent
-from ..numerics.tracing import frozen
-from .criterion import NegativeLoglik
+from ..numerics.secant import Descent
+from ..numerics.tracing import frozen, select
+from .criterion import NegativeLoglik, Probe
 from .initial import signal_share
 
+_Outcome = tuple[Minimum, Probe | None]
 
-def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
+
+def search(
+    criterion: NegativeLoglik, start: Vector, optimizer: Any
+) -> tuple[NegativeLoglik, Minimum]:
     """Maximise the likelihood; again from the other side if the noise level is in doubt.
 
     Short or weakly correlated series often have one maximum with quick dynamics and little
@@ -23,23 +29,63 @@ def search(criterion: NegativeLoglik, start: Vector, optimizer: Any) -> Minimum:
     still = frozen(criterion)
     start = _within_reach(still, frozen(start))
 
-    def descend(start: Vector) -> Minimum:
+    def descend(start: Vector) -> _Outcome:
         if optimizer is None:
-            return secant_descent(still, start, still.is_sd)
-        return minimise(still, start, optimizer)
+            return _descend_and_probe(still, start)
+        return minimise(still, start, optimizer), None
 
-    def attempt(best: Minimum, is_first: Array) -> tuple[Minimum, None]:
+    def attempt(kept: _Outcome, is_first: Array) -> tuple[_Outcome, None]:
+        best = kept[0]
         again = jnp.where(_in_doubt(still, best), _opposite(still, best.z), jnp.nan)
-        found = descend(jnp.where(is_first, start, again))
+        found, probe = descend(jnp.where(is_first, start, again))
         gain = still.count * (best.value - found.value)
         better = is_first | (gain > 1e-3) | (found.converged & ~best.converged & (gain > -1e-3))
-        chosen = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
-        return chosen._replace(steps=best.steps + found.steps), None
+        chosen, probe = select(better, (found, probe), kept)
+        return (chosen._replace(steps=best.steps + found.steps), probe), None
 
-    if not still.is_sd.any():
-        return differentiable(criterion, descend(start))
-    blank = Minimum(start, jnp.array(jnp.inf), jnp.array(False), jnp.array(0))
-    return differentiable(criterion, jax.lax.scan(attempt, blank, jnp.array([True, False]))[0])
+    if still.is_sd.any():
+        blank = Probe.blank(len(start), still.track.y.size) if optimizer is None else None
+        nothing = Minimum.unknown(start), blank
+        minimum, probe = jax.lax.scan(attempt, nothing, jnp.array([True, False]))[0]
+    else:
+        minimum, probe = descend(start)
+    minimum = differentiable(criterion, minimum)
+    probe = probe and _differentiable_probe((criterion, minimum.z), probe)
+    return dataclasses.replace(criterion, probe=probe), minimum
+
+
+def _descend_and_probe(criterion: NegativeLoglik, start: Vector) -> _Outcome:
+    """One loop finds the minimum and then visits its stencil, so the filter is compiled once."""
+    count, powers = criterion.count, criterion.powers
+
+    def step(carry: tuple[Descent, Probe, Array]) -> tuple[Descent, Probe, Array]:
+        descent, probe, visited = carry
+        nearby = criterion.stencil(descent.minimum.z)[visited]
+        scores, terms = criterion.scores(jnp.where(descent.unfinished, descent.trial, nearby))
+        advanced = descent.advanced(criterion.local_from(scores, terms), count, powers)
+        return (
+            select(descent.unfinished, advanced, descent),
+            probe.extended(scores, terms),
+            visited + ~descent.unfinished,
+        )
+
+    def unfinished(carry: tuple[Descent, Probe, Array]) -> Array:
+        descent, _, visited = carry
+        return descent.unfinished | (jnp.isfinite(descent.base.value) & (visited <= len(start)))
+
+    first = Descent.at(start), Probe.blank(len(start), criterion.track.y.size), jnp.array(0)
+    descent, probe, _ = jax.lax.while_loop(unfinished, step, first)
+    return descent.minimum, probe
+
+
+@eqx.filter_custom_jvp
+def _differentiable_probe(site: tuple[NegativeLoglik, Vector], probe: Probe) -> Probe:
+    return probe
+
+
+@_differentiable_probe.def_jvp
+def _probe_again(primals: Any, tangents: Any) -> tuple[Probe, Probe]:
+    return eqx.filter_jvp(NegativeLoglik.probed, primals[0], tangents[0])
 
 
 def _within_reach(criterion: NegativeLoglik, z: Vector) -> Vector:

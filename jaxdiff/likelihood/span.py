@@ -125,9 +125,7 @@ def state_range(
         straying = jnp.maximum(
             2 * (lamperti - lamperti[:, None]) ** 2 / gap, speed[:, None] - speed
         )
-        cost = (straying - at_rows[:, :, None]).min(axis=1)
-        low = _crossing(x, cost[0], depth, ends[0])
-        return jnp.stack([low, _crossing(x[::-1], cost[1, ::-1], depth, ends[1])])
+        return _crossings(x, (straying - at_rows[:, :, None]).min(axis=1), depth, ends)
 
     return touching(model, jax.lax.fori_loop(0, 2, zoom, outer))
 
@@ -145,8 +143,11 @@ def touching(model: Diffusion, ends: Pair) -> Walls:
     return Walls(jnp.where(touched, boundary, ends), touched)
 
 
-def _crossing(x: Array, cost: Array, depth: float, end: Array) -> Float[Array, ""]:
-    """Where `cost` first falls below `depth`, continuously in the cost."""
-    first = jnp.argmax(cost < depth)
-    share = (depth - cost[first]) / (jnp.minimum(cost[first - 1], depth + 1) - cost[first])
-    return jnp.where(first == 0, end, x[first] + share * (x[first - 1] - x[first]))
+def _crossings(x: Array, cost: Float[Array, "2 mesh"], depth: float, ends: Pair) -> Pair:
+    """Where each side's `cost`, coming inwards, first falls below `depth`; continuously so."""
+    # The margin runs out between a node and its outer neighbour, or at the end itself.
+    outer_x = jnp.stack([jnp.append(ends[0], x[:-1]), jnp.append(x[1:], ends[1])])
+    outer_cost = jnp.stack([jnp.append(depth, cost[0, :-1]), jnp.append(cost[1, 1:], depth)])
+    share = (depth - cost) / (jnp.clip(outer_cost, depth, depth + 1) - cost)
+    reached = jnp.where(cost < depth, _SIDES[:, None] * (x + share * (outer_x - x)), -jnp.inf)
+    return jnp.where((cost < depth).any(1), _SIDES * reached.max(1), ends)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from ..noise import Gaussian, LogChiSquare, Noise
 from ..numerics.tracing import frozen
@@ -106,11 +106,13 @@ class Errors(eqx.Module):
     def cdf(self, error: Array, y_sd: Array | None) -> Float[Array, "..."]:
         return self.noise.cdf(error * self.noise.level / self.sd(y_sd))
 
-    def reach(self, depth: ArrayLike) -> Float[Array, " 2"]:
+    def reach(self, depth: float) -> Float[Array, " 2"]:
         """The errors, in standard deviations, beyond which the log-density falls by `depth`.
 
         Where the support ends sooner, these are its ends to rounding.
         """
+        if type(self.noise) is Gaussian:
+            return jnp.asarray(np.sqrt(2 * depth) * np.array([-1.0, 1.0]))
         noise = frozen(self.noise)
         sides = np.array([[-1.0], [1.0]])
         floor = noise.log_density(noise.level * np.linspace(-2, 2, 33)).max() - depth

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..fields import Parametrised
 from ..numerics.quadrature import integrate, runge_kutta
+from ..numerics.tracing import reads
 from .domain import Domain
-from .laws import Law
+from .laws import Law, NormalLaw
 from .stationary import StationaryLaw
 
 Scalar = Float[Array, ""]
@@ -59,6 +61,20 @@ class Diffusion(Parametrised):
         return None
 
     @property
+    def has_closed_form(self) -> bool:
+        """Whether the transition law is known."""
+        return self._some_law() is not None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the transition law is known to be normal."""
+        return isinstance(self._some_law(), NormalLaw)
+
+    def _some_law(self) -> Law | None:
+        one = jax.ShapeDtypeStruct((), float)
+        return jax.eval_shape(lambda x: self.transition_law(x, x), one)
+
+    @property
     def support(self) -> Domain:
         return Domain(*self.domain)
 
@@ -73,9 +89,7 @@ class Diffusion(Parametrised):
     @property
     def has_constant_volatility(self) -> bool:
         """Whether the formula for σ never reads the state."""
-        jaxpr = jax.make_jaxpr(lambda x: jnp.asarray(self.volatility(x)))(1.0).jaxpr
-        uses = [*jaxpr.outvars, *(value for step in jaxpr.eqns for value in step.invars)]
-        return not any(value is jaxpr.invars[0] for value in uses)
+        return not reads(lambda x: self.volatility(x), np.ones(()))[0]
 
     def unit_drift(self, x: ArrayLike) -> Float[Array, "..."]:
         """b/σ - σ'/2: the drift of the Lamperti transform while the state is at `x`."""

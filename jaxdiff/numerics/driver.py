@@ -1,7 +1,7 @@
 """One optimisation loop for every estimator, with a status instead of an exception."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -41,6 +41,10 @@ class Minimum(NamedTuple):
     value: Float[Array, ""]
     converged: Bool[Array, ""]
     steps: Int[Array, ""]
+
+    @classmethod
+    def unknown(cls, start: Vector) -> Self:
+        return cls(start, jnp.array(jnp.inf), jnp.array(False), jnp.array(0))
 
 
 def least_squares(residuals: Any, z: Vector) -> tuple[Float[Array, ""], Vector, Matrix]:
@@ -85,8 +89,8 @@ def _descend(loss: Loss, start: Vector, optimizer: Any) -> Minimum:
         feasible = jnp.isfinite(best.value) | (best.steps == 0)
         return feasible & jnp.isfinite(z).all() & ~best.converged & (best.steps < limit)
 
-    first = Minimum(start, jnp.array(jnp.inf), jnp.array(False), jnp.array(0))
-    return jax.lax.while_loop(unfinished, step, (start, rule.init(start), first))[2]
+    first = start, rule.init(start), Minimum.unknown(start)
+    return jax.lax.while_loop(unfinished, step, first)[2]
 
 
 @eqx.filter_custom_jvp

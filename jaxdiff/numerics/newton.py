@@ -8,6 +8,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float
 
 from .linear import solve_positive
+from .tracing import select
 
 _LONGEST = 2.0  # about the longest step along any one coordinate
 
@@ -21,8 +22,13 @@ def newton_step(
     coordinate slide towards the edge of its range without holding back the others.
     """
     size = jnp.abs(jnp.diag(curvature))
-    guard = jnp.abs(grad) / _LONGEST * (1 + damping) + (damping + 1e-13) * size + 1e-100
-    return -solve_positive(curvature + jnp.diag(guard), grad, force=True)
+
+    def step(caution: Array) -> Array:
+        guard = jnp.abs(grad) / _LONGEST * (caution + damping) + (damping + 1e-13) * size + 1e-100
+        return -solve_positive(curvature + jnp.diag(guard), grad, force=True)
+
+    bold, cautious = jax.vmap(step)(jnp.array([0.05, 1.0]))
+    return jnp.where(jnp.abs(bold).max() < _LONGEST / 2, bold, cautious)
 
 
 class _Accepted(NamedTuple):
@@ -42,7 +48,7 @@ def newton() -> optax.GradientTransformationExtraArgs:
         base, damping = state
         trial = _Accepted(params, extra["value"], updates, extra["curvature"])
         accept = trial.value < base.value
-        base = jax.tree.map(lambda new, old: jnp.where(accept, new, old), trial, base)
+        base = select(accept, trial, base)
         damping = jnp.where(accept, damping / 5, jnp.maximum(8 * damping, 0.05))
         return base.z + newton_step(base.grad, base.curvature, damping) - params, (base, damping)
 

@@ -17,6 +17,7 @@ from ..numerics.special import cos_sin
 from ..numerics.tracing import frozen
 from .backward import Grid, hermite_coefficients, reach
 from .base import Characteristic, Frequencies, Transition
+from .exact import Exact
 
 _HIGHEST = 16
 _DENSITY_ORDER = 12
@@ -107,6 +108,8 @@ class Hermite(Transition):
     def characteristic(
         self, model: Diffusion, grid: Grid, x: Array, times: Array, v: Frequencies
     ) -> Characteristic:
+        if self.centred and model.is_linear:  # every term after the first is zero
+            return Exact().characteristic(model, grid, x, times, v)
         order = self._order_on(grid.size)
         at_nodes = hermite_coefficients(model, grid, times, max(order, 2), grid.substeps)
         coefficients = grid.interpolation(x) @ at_nodes

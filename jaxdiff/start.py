@@ -25,32 +25,38 @@ _PULL = 0.25  # towards the guess, so that what the bins leave open stays of a s
 
 
 class _Curves(eqx.Module):
-    """Binned estimates of the drift and the log-volatility, with their precisions."""
+    """Binned estimates of the drift and the log-volatility, with their precisions.
 
-    x: Float[Array, " bins"]
+    A bin's mean increment is the drift averaged over the states that its steps pass through.
+    Two states stand for those: the mean, less and plus a standard deviation.
+    """
+
+    x: Float[Array, "2 bins"]
     target: Float[Array, "2 bins"]
     precision: Float[Array, "2 bins"]
 
     def __init__(self, sketch: Sketch, model: Diffusion) -> None:
-        bins, noise = sketch.bins, sketch.noise_sd**2
+        bins, noise, support = sketch.bins, sketch.noise_sd**2, model.support
         signal_share = jnp.maximum(1 - noise / sketch.spread**2, 0.05)
-        x = sketch.centre + signal_share * (bins.level - sketch.centre)
-        self.x = model.support.clip(x, 0.01 * sketch.spread)
-        decay = sketch.rate * bins.elapsed
-        duration = bins.elapsed * exprel(-decay)
+        start = sketch.centre + signal_share * (bins.level - sketch.centre)
+        move, decay = bins.mean + bins.level - start, sketch.rate * bins.elapsed
         signal = bins.variance - noise * (1 + jnp.exp(-2 * decay) * signal_share)
         signal = jnp.maximum(signal, 0.1 * bins.variance)
-        drift = (bins.mean + bins.level - x) / duration
         log_volatility = jnp.log(signal / (bins.elapsed * exprel(-2 * decay))) / 2
-        self.target = jnp.stack([drift, log_volatility])
-        root = jnp.sqrt(bins.count)
-        self.precision = root * jnp.stack(
-            [duration / jnp.sqrt(bins.variance), np.sqrt(2) * signal / bins.variance]
+        self.target = jnp.stack([move / bins.elapsed, log_volatility])
+        self.precision = jnp.sqrt(bins.count) * jnp.stack(
+            [bins.elapsed / jnp.sqrt(bins.variance), np.sqrt(2) * signal / bins.variance]
         )
 
+        # The share of its move that a relaxing state has made, on average over the step.
+        progress = (1 / exprel(-decay) - 1) / decay
+        mean = support.clip(start + progress * move, 0.01 * sketch.spread)
+        sd = jnp.sqrt(progress * signal)
+        self.x = mean + np.array([[-1.0], [1.0]]) * jnp.minimum(sd, support.clearance(mean) / 2)
+
     def residuals(self, model: Diffusion) -> Float[Array, " rows"]:
-        curves = jnp.stack([model.drift_at(self.x), jnp.log(model.volatility_at(self.x))])
-        return ((curves - self.target) * self.precision).ravel()
+        sides = jnp.stack([model.drift_at(self.x), jnp.log(model.volatility_at(self.x))])
+        return (((sides[:, 0] + sides[:, 1]) / 2 - self.target) * self.precision).ravel()
 
 
 class _Misfit(Loss):

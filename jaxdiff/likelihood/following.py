@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
+from numpy.polynomial import hermite_e
 
 from ..models import Diffusion
 from ..numerics.tracing import frozen
@@ -17,7 +18,7 @@ from ..transitions import Exact, Transition
 from .guide import Guide, guide, span, windows
 from .initial import Initial
 from .kalman import Normal
-from .kernel import Kernel, Points
+from .kernel import Kernel
 from .posterior import Cloud, Posterior, Summary, normal_score
 from .span import outer_range, touching
 from .track import Errors, Track, column
@@ -25,6 +26,7 @@ from .window import Walls, window_rule
 
 _BLOCK = 64  # rows whose transition matrices are built at once
 _TINY = 1e-200
+_IMPOSSIBLE = -1e6  # a log-density
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,22 +38,26 @@ class Following:
         nodes: The number of nodes in each row.
         substeps: The number of short steps that each step is cut into.
         closed: Whether to use the model's closed form in place of the short-time expansion.
+        normal: Whether each row's state, given all the rows, is nearly normal. A few
+            Gauss–Hermite nodes then serve, in place of a rule that searches out the mass.
     """
 
     transition: Transition
     nodes: int
     substeps: int
     closed: bool = False
+    normal: bool = False
 
     def __str__(self) -> str:
         substeps = f", in {self.substeps} sub-steps" * (self.substeps > 1)
-        return f"{self.nodes} nodes that follow the data{substeps}"
+        return f"{self.nodes} {'Gauss–Hermite ' * self.normal}nodes that follow the data{substeps}"
 
     @property
     def finer(self) -> "Following":
         expanded = isinstance(self.transition, Exact) and not self.closed
-        nodes, substeps = self.nodes * 4 // 3 // 2 * 2, self.substeps * (1 + expanded)
-        return dataclasses.replace(self, nodes=nodes, substeps=substeps)
+        # Half steps need twice as many Gauss–Hermite nodes just to keep their accuracy.
+        nodes = 2 * self.nodes + 6 if self.normal else self.nodes * 4 // 3 // 2 * 2
+        return dataclasses.replace(self, nodes=nodes, substeps=self.substeps * (1 + expanded))
 
     def log_terms(
         self, model: Diffusion, errors: Errors | None, track: Track, initial: Initial
@@ -59,7 +65,11 @@ class Following:
         chain, track = _Chain.of(self, model, errors, track, initial)
 
         def path(track: Track) -> Array:
-            return chain.run(track, chain.place(track, chain.guide(track).cavity))[0]
+            laws = chain.guide(track)
+            rule = (
+                chain.normal_rule(track, laws) if self.normal else chain.place(track, laws.cavity)
+            )
+            return chain.run(track, rule)[0]
 
         return chain.thin(jax.lax.map(path, track))
 
@@ -71,7 +81,7 @@ class Following:
         initial: Initial,
         levels: Array,
     ) -> Posterior:
-        layout = dataclasses.replace(self, nodes=2 * self.nodes)
+        layout = dataclasses.replace(self, nodes=2 * max(self.nodes, 20), normal=False)
         chain, track = _Chain.of(layout, model, errors, track, initial)
         return chain.thin(jax.lax.map(lambda track: chain.posterior(track, levels), track))
 
@@ -81,7 +91,7 @@ class _Rule(NamedTuple):
 
     x: Float[Array, "time nodes"]
     log_weights: Float[Array, "time nodes"]
-    spacing: Float[Array, " time"]
+    spacing: Float[Array, " time"] | None
 
 
 class _Chain(NamedTuple):
@@ -120,12 +130,31 @@ class _Chain(NamedTuple):
         return jax.tree.map(lambda a: a[:, self.layout.substeps - 1 :: self.layout.substeps], rows)
 
     def guide(self, track: Track) -> Guide:
-        return guide(*frozen((self.kernel.table, self.errors, track, self.walls.ends)))
+        passes = 2 if self.layout.normal else 4
+        return guide(*frozen((self.kernel.table, self.errors, track, self.walls.ends)), passes)
 
     def place(self, track: Track, law: Normal) -> _Rule:
         """Nodes for the product of `law` and each row's noise density."""
         rule = _map_blocks(jax.checkpoint(lambda rows: self._rule(*rows)), (track, law))
         return _Rule(*rule)
+
+    def normal_rule(self, track: Track, laws: Guide) -> _Rule:
+        assert self.errors is not None
+        table, errors, still = frozen((self.kernel.table, self.errors, track))
+        site, seen = table.at(laws.state), track.observed
+        volatility = jnp.exp(site.log_volatility)
+        # As offsets from the observation, which stay exact however narrow the noise is.
+        expected = laws.state - still.y + volatility * (laws.cavity.mean - site.lamperti)
+        evidence = Normal(jnp.zeros(()), jnp.where(seen, errors.sd(still.y_sd) ** -2, 0.0))
+        law = Normal(expected, laws.cavity.precision / volatility**2).times(evidence)
+        sd = jnp.minimum(law.sd, jnp.ptp(self.walls.ends))[:, None]
+        nodes, weights = hermite_e.hermegauss(self.layout.nodes)
+        offsets = law.mean[:, None] + sd * nodes
+        x = still.y[:, None] + offsets
+        inside = jnp.clip(x, *self.walls.ends)
+        noise = self.errors.log_density(column(track.y - still.y) - offsets, column(track.y_sd))
+        noise = jnp.where(seen[:, None], jnp.where(x == inside, noise, _IMPOSSIBLE), 0.0)
+        return _Rule(inside, jnp.log(sd) + (np.log(weights) + nodes**2 / 2) + noise, None)
 
     def _rule(self, track: Track, law: Normal) -> tuple[Array, Array, Array]:
         table, seen = frozen(self.kernel.table), track.observed[:, None]
@@ -138,7 +167,7 @@ class _Chain(NamedTuple):
         else:
             x, dx = self._noisy_nodes(self.errors, track, law)
             error = jnp.where(seen, track.y[:, None] - x, 0.0)
-            noise = jnp.maximum(self.errors.log_density(error, column(track.y_sd)), -1e6)
+            noise = jnp.maximum(self.errors.log_density(error, column(track.y_sd)), _IMPOSSIBLE)
             log_weights = jnp.log(dx) + jnp.where(seen, noise, 0.0)
 
         site, widths, weights = frozen((table.at(x), dx, log_weights))
@@ -179,53 +208,61 @@ class _Chain(NamedTuple):
         )
         start = jax.nn.softmax(opening)
         # The likelihood sums over both rows, so either may resolve the density between them.
-        spacing = jnp.roll(rule.spacing, 1)
-        spacing = spacing if marginal else jnp.minimum(spacing, rule.spacing)
-        moving = track.later
-        steps = jnp.where(moving, track.steps, track.steps.max())
-
-        def advance(carry: tuple[Array, Array], row: tuple) -> tuple[tuple, tuple[Array, Array]]:
-            (mass, pending), (matrix, shift, moving, observed) = carry, row
-            moved = (mass[:, None] * matrix).sum(0)
-            total = jnp.maximum(moved.sum(), _TINY + 1e-6 * jnp.abs(moved).sum())
-            mass = jnp.where(moving, moved / total, mass)
-            # What a missing row's window cuts off belongs to the next observation.
-            pending += jnp.where(moving, shift + jnp.log(total), 0.0)
-            return (mass, jnp.where(observed, 0.0, pending)), (
-                jnp.where(observed, pending, 0),
-                mass,
-            )
-
-        @jax.checkpoint
-        def block(carry: Any, rows: tuple) -> tuple[Any, tuple[Array, Array]]:
-            before, x, log_weights, steps, spacing, moving, observed = rows
-            log_matrix, factor = self._between(before, x, steps, spacing)
-            log_matrix += log_weights[:, None, :]
-            shift = frozen(log_matrix).max(axis=(1, 2))
-            matrices = jnp.exp(log_matrix - shift[:, None, None]) * factor
-            return jax.lax.scan(advance, carry, (matrices, shift, moving, observed))
-
-        rows = (
-            jnp.roll(rule.x, 1, 0),
-            rule.x,
-            rule.log_weights,
-            steps,
-            spacing,
-            moving,
-            track.observed,
-        )
+        spacing = rule.spacing
+        if spacing is not None:
+            spacing = jnp.minimum(jnp.roll(spacing, 1), jnp.inf if marginal else spacing)
+        steps = jnp.where(track.later, track.steps, track.steps.max())
+        rows = jnp.roll(rule.x, 1, 0), rule.x, rule.log_weights, steps, spacing, track.later
         size = math.gcd(len(track.y), _BLOCK)
         blocks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rows)
-        terms, masses = jax.lax.scan(block, (start, logsumexp(opening)), blocks)[1]
-        return terms.ravel(), masses.reshape(rule.x.shape)
+        last = jnp.where(track.observed | marginal, np.arange(len(track.y)), 0).max()
 
-    def _between(
-        self, before: Array, x: Array, steps: Array, spacing: Array
-    ) -> tuple[Array, Array]:
-        """The density from each node of the rows `before` to each node of the next."""
-        start: Points = self.kernel.points(before[..., :, None])
-        end: Points = self.kernel.points(x[..., None, :])
-        return self.kernel(start, end, steps[..., None, None], spacing[..., None, None])
+        def skip(mass: Array, _: tuple) -> tuple[Array, tuple[Array, Array]]:
+            return mass, (jnp.zeros(size), jnp.zeros((size, len(mass))))
+
+        def unless_padding(mass: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
+            return jax.lax.cond(
+                inputs[0] <= last, jax.checkpoint(self._cross), skip, mass, inputs[1]
+            )
+
+        inputs = np.arange(0, len(track.y), size), blocks
+        gains, masses = jax.lax.scan(unless_padding, start, inputs)[1]
+
+        # What a missing row's window cuts off belongs to the next observation.
+        def settle(pending: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            gain, observed = row
+            return jnp.where(observed, 0.0, pending + gain), jnp.where(
+                observed, pending + gain, 0.0
+            )
+
+        terms = jax.lax.scan(settle, logsumexp(opening), (gains.ravel(), track.observed))[1]
+        return terms, masses.reshape(rule.x.shape)
+
+    def _cross(self, mass: Array, rows: tuple) -> tuple[Array, tuple[Array, Array]]:
+        """Carry the masses over a block of rows; each row's log-density, and its masses."""
+        # With the rows last, the loops over pairs of nodes vectorise however few those are.
+        before, x, log_weights, steps, spacing, moving = jax.tree.map(jnp.transpose, rows)
+        points = self.kernel.points(jnp.column_stack([before[:, 0], x]))
+        start = jax.tree.map(lambda values: values[:, None, :-1], points)
+        end = jax.tree.map(lambda values: values[:, 1:], points)
+        log_matrices, factor = self.kernel(start, end, steps, spacing)
+        log_matrices = log_matrices + log_weights
+        shift = frozen(log_matrices).max(axis=(0, 1))
+        matrices = jnp.exp(log_matrices - shift) * factor
+
+        # Only a frozen scale is taken out here, so the loop has few derivatives to carry.
+        def advance(mass: Array, row: Array) -> tuple[Array, tuple[Array, Array]]:
+            moved = jnp.where(moving[row], (mass[:, None] * matrices[..., row]).sum(0), mass)
+            scale = frozen(jnp.abs(moved).sum()) + _TINY
+            return moved / scale, (moved / scale, scale)
+
+        masses, scales = jax.lax.scan(advance, mass, jnp.arange(len(moving)))[1]
+        totals = jnp.maximum(masses.sum(1), 1e-6)
+        gains = (
+            jnp.where(moving, shift, 0.0) + jnp.log(scales) + jnp.diff(jnp.log(totals), prepend=0.0)
+        )
+        masses /= totals[:, None]
+        return masses[-1], (gains, masses)
 
     def posterior(self, track: Track, levels: Array) -> Posterior:
         laws = self.guide(track)
@@ -258,7 +295,8 @@ class _Chain(NamedTuple):
             row, before, mass, spacing, low, high = inputs
             sd = high - low if self.errors is None else self.errors.sd(row.y_sd)
             x, dx = window_rule(low, high, row.y, sd, False, self.walls, 2 * self.layout.nodes)
-            log_matrix, factor = self._between(before, x, row.steps, spacing)
+            start, end = self.kernel.points(before[:, None]), self.kernel.points(x)
+            log_matrix, factor = self.kernel(start, end, row.steps, spacing)
             predicted = mass @ (jnp.exp(log_matrix - log_matrix.max()) * factor)
             below = x < row.y if self.errors is None else self.errors.cdf(row.y - x, row.y_sd)
             return normal_score(predicted * dx, below.astype(float))

@@ -14,26 +14,29 @@ from .kalman import Normal, Step, predictions, retrodictions
 from .track import Errors, Track, column
 from .window import Pair
 
-_PASSES = 4
 _ZOOMS = 4
 _MESH = np.linspace(0, 1, 25)
 _SIDES = np.array([[-1.0], [1.0]])
 
 
 class Guide(NamedTuple):
-    """Normal laws of each row's Lamperti transform, given the rows before it and all the others."""
+    """Normal laws of each row's Lamperti transform, given the rows before it and all the others.
+
+    `state` is about the likeliest, given every row.
+    """
 
     predicted: Normal
     cavity: Normal
+    state: Float[Array, " time"]
 
 
-def guide(table: Table, errors: Errors | None, track: Track, ends: Pair) -> Guide:
+def guide(table: Table, errors: Errors | None, track: Track, ends: Pair, passes: int) -> Guide:
     """An iterated Kalman smoother of one path, on the model linearised about its last pass."""
     sd = 0.0 if errors is None else errors.sd(track.y_sd)
     least_variance = 1e-12 * track.steps.max()
 
-    def smooth(_: int, state: tuple[Array, Array, Guide]) -> tuple[Array, Array, Guide]:
-        x, variance = state[:2]
+    def smooth(_: int, last: tuple[Array, Guide]) -> tuple[Array, Guide]:
+        variance, x = last[0], last[1].state
         site = table.at(x)
         volatility = jnp.exp(site.log_volatility)
         precision = jnp.where(track.observed, 1 / (variance / volatility**2 + least_variance), 0.0)
@@ -54,13 +57,13 @@ def guide(table: Table, errors: Errors | None, track: Track, ends: Pair) -> Guid
             x = jnp.where(track.observed, track.y, x)
         elif not errors.is_smooth:
             variance = _robust_variance(table, errors, track, cavity)
-        return x, variance, Guide(predicted, cavity)
+        return variance, Guide(predicted, cavity, x)
 
     x = jnp.clip(jnp.where(track.observed, track.y, track.previous_y), *ends)
     x = table.domain.clip(x, jnp.minimum(sd, jnp.ptp(ends) / 4))
     blank = Normal(x, x)
-    start = x, jnp.broadcast_to(sd**2, x.shape), Guide(blank, blank)
-    return jax.lax.fori_loop(0, _PASSES, smooth, start)[2]
+    start = jnp.broadcast_to(sd**2, x.shape), Guide(blank, blank, x)
+    return jax.lax.fori_loop(0, passes, smooth, start)[1]
 
 
 def _robust_variance(table: Table, errors: Errors, track: Track, cavity: Normal) -> Array:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
@@ -63,10 +62,14 @@ def pointwise_density(
             return norm.logpdf(end.x, mean, model.volatility_at(start.x) * jnp.sqrt(dt))
         if (law := model.transition_law(start.x, dt)) is not None:
             return law.log_density(end.x)
-        residual, correction = short_step(start.site, end.site, dt)
-        return norm.logpdf(residual, 0.0, jnp.sqrt(dt)) + correction
+        return _expansion(start, end, dt)
 
     return log_density
+
+
+def _expansion(start: Points, end: Points, dt: Array) -> Array:
+    residual, correction = short_step(start.site, end.site, dt)
+    return correction - residual**2 * (0.5 / dt) - jnp.log(2 * np.pi * dt) / 2
 
 
 def _hermite_density(model: Diffusion, hermite: Hermite, ends: Pair, longest: Array) -> Pointwise:
@@ -104,7 +107,8 @@ class Kernel(NamedTuple):
 
     model: Diffusion
     table: Table
-    pointwise: Pointwise | None
+    pointwise: Pointwise
+    expanded: bool
 
     @classmethod
     def of(
@@ -118,17 +122,23 @@ class Kernel(NamedTuple):
     ) -> "Kernel":
         """`closed` asks for a model's closed form, which costs far more than the expansion."""
         expanded = isinstance(transition, Exact) and not closed
-        pointwise = None if expanded else pointwise_density(model, transition, ends, longest)
-        return cls(model, Table.of(model, ends, size), pointwise)
+        if expanded and not model.is_linear:
+            return cls(model, Table.of(model, ends, size), _expansion, expanded)
+        pointwise = pointwise_density(model, transition, ends, longest)
+        return cls(model, Table.of(model, ends, size), pointwise, expanded)
 
     def points(self, x: Array) -> Points:
-        # The barriers stop the compiler from redoing a node's work for each of its pairs.
-        return Points(x, jax.lax.optimization_barrier(self.table.at(x)))
+        return Points(x, self.table.at(x))
 
     def __call__(
-        self, start: Points, end: Points, dt: Array, spacing: Array
+        self, start: Points, end: Points, dt: Array, spacing: Array | None
     ) -> tuple[Array, Array]:
-        """The density, as a logarithm and a signed factor. `spacing` is the nodes', in U."""
+        """The density, as a logarithm and a signed factor. `spacing` is the nodes', in U.
+
+        Without one, the nodes are taken to resolve the density.
+        """
+        if spacing is None:
+            return self.pointwise(start, end, dt), jnp.ones(())
         if self.model.is_linear:
             step, volatility = linear_step(self.model, dt), self.model.volatility_at(0.0)
             residual = (end.x - step.slope * start.x - step.offset) / volatility
@@ -139,15 +149,12 @@ class Kernel(NamedTuple):
         needed = frozen(1.32 * spacing**2 - 1.63 * variance)
         widened = variance + jnp.maximum(needed, 0.0)
         excess = (variance / widened - 1) / 2
-        powers = jnp.stack([excess**m for m in range(_SHARPENING + 1)], axis=-1)
-        precision, height, coefficients = jax.lax.optimization_barrier(
-            (1 / widened, -jnp.log(2 * np.pi * widened) / 2, powers @ _SHARPENERS)
-        )
-        square = residual**2 * precision
+        powers = jnp.stack([excess**m for m in range(_SHARPENING + 1)])
+        square, height = residual**2 * (1 / widened), -jnp.log(2 * np.pi * widened) / 2
         log_density, factor = height + correction - square / 2, jnp.zeros(())
-        for coefficient in jnp.moveaxis(coefficients, -1, 0)[::-1]:
+        for coefficient in jnp.tensordot(_SHARPENERS.T[::-1], powers, 1):
             factor = factor * square + coefficient
-        if self.pointwise is not None:
+        if not self.expanded:
             given = self.pointwise(start, end, jnp.where(needed > 0, widened, dt))
             log_density = jnp.where(needed > 0, log_density, given)
         return log_density, factor

@@ -50,6 +50,9 @@ def ladder(
     def following(*shapes: tuple[int, int]) -> list[Layout]:
         return [Following(transition, *s) for s in shapes if s[1] == 1 or not model.is_linear]
 
+    def normal(nodes: int) -> list[Layout]:
+        return [Following(transition, nodes, 1, normal=True)] * (type(noise) is Gaussian)
+
     if noise is None:
         first, last = following((16, 4)), following((24, 8), (32, 16))
         return (
@@ -60,8 +63,12 @@ def ladder(
             *last,
         )
     return (
-        *grids(False, 32, 48, 64, 96),
-        *grids(True, 48, 64),
+        *grids(False, 32, 48, 64),
+        *normal(8),
+        *grids(False, 96),
+        *grids(True, 48),
+        *normal(12),
+        *grids(True, 64),
         *grids(False, 144),
         *grids(True, 96),
         *following((24, 1)),
@@ -92,7 +99,9 @@ class Survey(NamedTuple):
         width: The range of the state.
         gap: The mean time between observations.
         shortest: The least such time.
+        longest_bridge: The noise variance, over σ², that the longest run of missing rows is like.
         singular: Whether densities are singular at an end of the range.
+        clearance: The least distance from an observation to an end of the domain.
         jump: The largest step, in standard deviations. A grid's error is absolute, so the
             further out that is, the more nodes it needs.
     """
@@ -103,7 +112,9 @@ class Survey(NamedTuple):
     width: Float[Array, ""]
     gap: Float[Array, ""]
     shortest: Float[Array, ""]
+    longest_bridge: Float[Array, ""]
     singular: Bool[Array, ""]
+    clearance: Float[Array, ""]
     jump: Float[Array, ""]
 
     @classmethod
@@ -125,7 +136,9 @@ class Survey(NamedTuple):
             walls.ends[1] - walls.ends[0],
             gaps.sum() / track.moved.sum(),
             jnp.where(track.moved, gaps, jnp.inf).min(),
+            (gaps - track.steps * track.moved).max() / 16,
             singular,
+            jnp.min(model.support.clearance(track.y), where=track.observed, initial=jnp.inf),
             _largest_jump(model, errors, track, walls.ends),
         )
 
@@ -137,6 +150,7 @@ class Demands(NamedTuple):
         nodes: The size of a grid that reads the noise density at its nodes.
         integrated_nodes: That of a grid that integrates it.
         window_nodes: The number of nodes in each row, if they follow the data.
+        normal_nodes: Likewise, if they are Gauss–Hermite nodes.
         memory: The number of rows that the filter takes to forget.
         step: The mean step, in units of the model's relaxation time.
     """
@@ -144,12 +158,13 @@ class Demands(NamedTuple):
     nodes: Float[Array, ""]
     integrated_nodes: Float[Array, ""]
     window_nodes: Float[Array, ""]
+    normal_nodes: Float[Array, ""]
     memory: Float[Array, ""]
     step: Float[Array, ""]
 
     @classmethod
     def of(cls, model: Diffusion, errors: Errors | None, track: Track, survey: Survey) -> Self:
-        x, share, lengths, width, gap, shortest, singular, jump = survey
+        x, share, lengths, width, gap, shortest, longest_bridge, singular, clearance, jump = survey
         volatility = model.volatility_at(x)
         rates = jnp.abs(jax.jvp(model.unit_drift, (x,), (volatility,))[1])
         pace = jnp.sqrt(share @ rates**2)
@@ -173,10 +188,14 @@ class Demands(NamedTuple):
         mixing = 12 * (share @ volatility / width) ** 2
         forgetting = share @ jnp.log1p(predicted / (noise + 1e-9 * step)) + mixing * gap
         tails = jnp.where(jump < 7, jnp.sqrt(jnp.maximum((jump**2 + 10) / 30, 1.0)), jnp.inf)
+        cramped = clearance < 6 * jnp.sqrt(noise)
+        # The closer that a state is tied to its neighbours, the more nodes it needs.
+        ties = ((noise + volatility**2 * longest_bridge) / (volatility**2 * shortest)) ** 2
         return cls(
             nodes=jnp.where(singular, jnp.inf, nodes * tails),
             integrated_nodes=integrated_nodes * tails,
             window_nodes=jnp.minimum(30 * (noise / (share @ step)) ** 0.25, 64) * (not smooth),
+            normal_nodes=jnp.where(cramped, jnp.inf, 2.8 + 4.3 * (share @ ties) ** 0.25),
             memory=8 / forgetting * gap / jnp.mean(track.steps),
             # A linear model's density is exact at any step.
             step=pace * gap * (not model.is_linear),
@@ -187,9 +206,8 @@ class Demands(NamedTuple):
             nodes = self.integrated_nodes if layout.integrated else self.nodes
             return (nodes <= layout.nodes) & (self.memory <= layout.overlap)
         if isinstance(layout, Following) and not layout.closed:
-            return (self.step <= _SHORT_STEP * layout.substeps) & (
-                self.window_nodes <= layout.nodes
-            )
+            nodes = self.normal_nodes if layout.normal else self.window_nodes
+            return (self.step <= _SHORT_STEP * layout.substeps) & (nodes <= layout.nodes)
         return self.step <= _SHORT_STEP if isinstance(layout, Direct) else True
 
 

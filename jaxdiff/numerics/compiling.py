@@ -18,8 +18,11 @@ _OPTIONS: dict[str, Any] = {
 }
 if jax.__version_info__ < (0, 11):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False  # twice as fast, to compile and to run
-# That pass makes three loops of each sum on the CPU, which only a batch repays.
-_OPTIONS_FOR_ONE = _OPTIONS | {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+# Only a batch repays XLA's ways with sums on the CPU: three loops for each, or a library call.
+_OPTIONS_FOR_ONE = _OPTIONS | {
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
 
 def compiled(function: Function, options: dict[str, Any] = _OPTIONS_FOR_ONE) -> Function:

@@ -7,6 +7,7 @@ V = (μ² + μ')/2. The logarithm of that mean is expanded here, leaving an erro
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -17,6 +18,7 @@ from ..models.domain import Domain
 _PADDING = 12  # nodes at each end, which the differences spoil
 _DERIVATIVE = np.array([1.0, -8.0, 0.0, 8.0, -1.0]) / 12
 _CELL = np.array([0.0, -1.0, 13.0, 13.0, -1.0]) / 24
+_CUBICS = np.linalg.inv(np.vander(np.arange(-1, 3)))  # each is one at a knot, zero at the others
 
 
 class Site(NamedTuple):
@@ -83,11 +85,12 @@ class Table(NamedTuple):
         inside = jnp.clip(self.domain.to_line(x), self.line[1], self.line[-2])
         position = (inside - self.line[0]) / (self.line[-1] - self.line[0]) * (len(self.line) - 1)
         cell = jnp.clip(jnp.floor(position), 1, len(self.line) - 3)
-        f, cell = (position - cell)[..., None], cell.astype(int)
-        before, left, right, after = (self.sites[cell + shift] for shift in range(-1, 3))
-        bend = (2 - f) * (before - 2 * left + right) + (1 + f) * (left - 2 * right + after)
-        values = left + f * (right - left) - f * (1 - f) * bend / 6
-        return Site(*jnp.moveaxis(values, -1, 0))
+        fraction = (position - cell)[..., None]
+        weights = jnp.polyval(_CUBICS, fraction)
+        first = cell.astype(int).ravel() - 1
+        near = jax.vmap(lambda row: jax.lax.dynamic_slice_in_dim(self.sites, row, 4))(first)
+        # A sum is stored, where XLA would redo a formula's work for every pair of sites.
+        return Site(*(jnp.moveaxis(near.reshape(*weights.shape, -1), -1, 0) * weights).sum(-1))
 
     def state(self, lamperti: Float[Array, "..."]) -> Float[Array, "..."]:
         """Roughly, the state with a given Lamperti transform; within the table's ends."""
@@ -118,5 +121,5 @@ def short_step(start: Site, end: Site, dt: Array) -> tuple[Array, Array]:
     girsanov = end.drift_integral - start.drift_integral - start.drift * move
     residual = move - start.drift * dt
     # In a steep drift or beside a singular end the series diverges. It must not blow up there.
-    ceiling = 1 + residual**2 / (3 * dt + 1e-100)
+    ceiling = 1 + residual**2 * (1 / (3 * dt + 1e-100))
     return residual, jnp.minimum(girsanov + tilt, ceiling) - end.log_volatility

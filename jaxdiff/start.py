@@ -50,7 +50,10 @@ class _Curves(eqx.Module):
 
         # The share of its move that a relaxing state has made, on average over the step.
         progress = (1 / exprel(-decay) - 1) / decay
-        mean = support.clip(start + progress * move, 0.01 * sketch.spread)
+        # A move that is mostly error would pass for an outward drift: a linear model's stands in.
+        trust = signal_share**2 * bins.count / (bins.count + 20)
+        likely = trust * move + (1 - trust) * (start - sketch.centre) * jnp.expm1(-decay)
+        mean = support.clip(start + progress * likely, 0.01 * sketch.spread)
         sd = jnp.sqrt(progress * signal)
         self.x = mean + np.array([[-1.0], [1.0]]) * jnp.minimum(sd, support.clearance(mean) / 2)
 

@@ -17,6 +17,7 @@ from ..numerics.tracing import frozen
 from ..parameters import NOISE_SD, ParameterSpace
 from ..sketch import Sketch
 from ..status import Status
+from .grid import Grid
 from .initial import Initial
 from .ladder import Demands, Layout, Survey
 from .posterior import Posterior
@@ -117,6 +118,15 @@ class NegativeLoglik(Criterion):
         count = self.count
         return -terms.sum() / count, -scores.sum(1) / count, scores @ scores.T / count
 
+    def outgrown(self, z: Vector) -> Bool[Array, ""]:
+        """Whether the noise has become far too narrow for a grid that only reads it at nodes."""
+        layout = self.layouts[self.method.rung]
+        fixed_noise = self.survey is None or not self.is_sd.any()
+        if fixed_noise or not isinstance(layout, Grid) or layout.integrated:
+            return jnp.array(False)
+        assert self.survey is not None
+        return Demands.of(*self.unpack(z), self.track, self.survey).nodes > 1.6 * layout.nodes
+
     def noise_share(self, z: Vector) -> Float[Array, ""]:
         """The estimated noise variance, over the variance of a step of the state."""
         return (self.space.values(z) @ self.is_sd) ** 2 / self.step_variance
@@ -203,6 +213,7 @@ class NegativeLoglik(Criterion):
         x = model.support.clip(self.sketch.bins.level, 0.01 * self.sketch.spread)
         broken = ~jnp.isfinite(model.drift_at(x) / model.volatility_at(x)).all()
         if self.survey is not None:
+            resolved &= ~self.outgrown(z)
             near = self.unpack(jnp.where(jnp.isfinite(loglik), z, 0.0))
             demands = Demands.of(*near, self.track, self.survey)
         stationary, rung = jnp.asarray(self.initial.stationary), jnp.array(self.method.rung)

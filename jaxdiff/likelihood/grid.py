@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.polynomial import chebyshev
 
 from ..models import Diffusion
 from ..numerics.linear import inverse
@@ -16,20 +15,15 @@ from ..numerics.quadrature import legendre_rule
 from ..numerics.tracing import frozen
 from .initial import Initial
 from .posterior import Cloud, Posterior, normal_score
+from .propagator import Matrix, exponentials, generator
 from .span import Chart, state_range
-from .track import Errors, Track, column
-from .window import Walls, window_rule
-
-Matrix = Float[Array, "nodes nodes"]
+from .track import Errors, Track
+from .weights import Observer, gram
+from .window import window_rule
 
 _REGULAR_HALVINGS = 7
 _IRREGULAR_HALVINGS = 14
 _NOISE_DEPTH = 24.0
-_POLE = 0.25  # of the L-stable approximation of order four in Hairer and Wanner's SDIRK4
-_RESOLVENT_SERIES = np.linalg.solve(
-    [[math.comb(k + n, n) * _POLE**n for k in range(5)] for n in range(5)],
-    [1 / math.factorial(n) for n in range(5)],
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,10 +96,7 @@ class _Chain(NamedTuple):
     and with the walls' singular factor divided out."""
 
     layout: Grid
-    errors: Errors | None
-    walls: Walls
-    chart: Chart
-    reach: Float[Array, " 2"] | None
+    observer: Observer
     opening: Float[Array, " nodes"]
     masses: Float[Array, " nodes"]
     to_density: Matrix
@@ -132,19 +123,17 @@ class _Chain(NamedTuple):
         masses, to_density = jnp.asarray(rule.weights), jnp.diag(1 / rule.weights)
         if layout.integrated and walls.touched is not None:
             walls = walls.singular(model)
-            gram = _gram(walls, chart, layout.nodes)
-            masses, to_density = gram.sum(0), inverse(gram)
+            products = gram(walls, chart, layout.nodes)
+            masses, to_density = products.sum(0), inverse(products)
 
         opening = jnp.exp(initial.log_density(model, x))
         opening *= chart.slope(rule.nodes) / walls.weight(x)
         reach = None if errors is None else errors.reach(_NOISE_DEPTH)
         longest = jnp.max(track.steps)
         halvings = _REGULAR_HALVINGS if track.is_regular else _IRREGULAR_HALVINGS
-        powers = _powers(longest * _generator(model, walls, chart, to_density), halvings)
-        return cls(
-            layout, errors, walls, chart, reach, opening, masses, to_density, powers,
-            longest,
-        )  # fmt: skip
+        powers = exponentials(longest * generator(model, walls, chart, to_density), halvings)
+        observer = Observer(errors, reach, walls, chart)
+        return cls(layout, observer, opening, masses, to_density, powers, longest)
 
     def run(
         self, track: Track, nudge: Float[Array, "paths time nodes"] | None = None
@@ -165,14 +154,15 @@ class _Chain(NamedTuple):
         # The initial law holds until the first observation.
         moving = inside & cut(track.observed | track.later)
         steps = None if track.is_regular else jnp.roll(track.steps, -1, axis=1)
-        filled = jnp.where(track.observed, track.y, self.walls.ends.mean())
+        filled = jnp.where(track.observed, track.y, self.observer.walls.ends.mean())
         y, y_sd, steps, nudge = jax.tree.map(cut, (filled, track.y_sd, steps, nudge))
         transition = self.powers[-1] @ self.to_density
+        weigh = self.observer.integrated if self.layout.integrated else self.observer.at_nodes
 
         @jax.checkpoint
         def advance(density: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
             y, y_sd, observed, moving, step, nudge = row
-            weights = jnp.where(observed[:, None], self._weights(y, y_sd), self.masses)
+            weights = jnp.where(observed[:, None], weigh(y, y_sd, len(self.masses)), self.masses)
             mass = density * (weights if nudge is None else weights + nudge)
             total = mass.sum(axis=1, keepdims=True)
             if step is None:
@@ -203,113 +193,30 @@ class _Chain(NamedTuple):
         mass += (ticks - whole)[:, None] * (mass @ self.powers[0] - mass)
         return jax.lax.scan(apply, mass, (digits, self.powers))[0]
 
-    def _weights(self, y: Array, y_sd: Array | None) -> Float[Array, "rows nodes"]:
-        """The integral of each node's polynomial against the noise density about `y`."""
-        size = self.layout.nodes
-        if self.errors is None:
-            x = jnp.clip(y, *self.walls.ends)[:, None]
-            s = self.chart.from_state(x)
-            return _integrals(s, self.walls.weight(x) / self.chart.slope(s), size)
-        if not self.layout.integrated:
-            x = self.chart.to_state(legendre_rule(size).nodes)
-            return self.masses * jnp.exp(self.errors.log_density(y[:, None] - x, column(y_sd)))
-        x, dx = self._window(y, y_sd, size + 16)
-        s = self.chart.from_state(x)
-        noise = jnp.exp(self.errors.log_density(y[:, None] - x, column(y_sd)))
-        return _integrals(s, dx * noise * self.walls.weight(x) / self.chart.slope(s), size)
-
-    def _window(self, y: Array, y_sd: Array | None, size: int) -> tuple[Array, Array]:
-        """A rule over the states that can have given `y`."""
-        assert self.errors is not None and self.reach is not None
-        (low, high), (before, after), sd = self.walls.ends, self.reach, self.errors.sd(y_sd)
-        sliver = 1e-3 * jnp.minimum(sd, high - low)
-        start = jnp.clip(y - sd * after, low, high - sliver)
-        stop = jnp.clip(y - sd * before, low + sliver, high)
-        return window_rule(start, stop, y, sd, False, self.walls, size)
-
     def posterior(self, row: Track, predicted: Array, cavity: Array, *, levels: Array) -> Posterior:
         """One row's laws, on nodes that resolve its noise density."""
         rule, size = legendre_rule(self.layout.nodes), self.layout.nodes + 64
+        errors, _, walls, chart = self.observer
 
         def masses(density: Array, x: Array, dx: Array) -> Array:
-            s = self.chart.from_state(x)
-            return rule.interpolation(s) @ density * self.walls.weight(x) * dx / self.chart.slope(s)
+            s = chart.from_state(x)
+            return rule.interpolation(s) @ density * walls.weight(x) * dx / chart.slope(s)
 
-        low, high = self.walls.ends
+        low, high = walls.ends
         y = jnp.where(row.observed, row.y, (low + high) / 2)
-        states, widths = window_rule(low, high, y, high - low, False, self.walls, size)
-        if self.errors is None:
+        states, widths = window_rule(low, high, y, high - low, False, walls, size)
+        if errors is None:
             x, dx, below = jnp.where(row.observed, y, states), widths, (states < y).astype(float)
         else:
-            x, dx = self._window(y, row.y_sd, size)
-            dx *= jnp.exp(self.errors.log_density(y - x, row.y_sd))
+            x, dx = self.observer.window(y, row.y_sd, size)
+            dx *= jnp.exp(errors.log_density(y - x, row.y_sd))
             x, dx = jnp.where(row.observed, x, states), jnp.where(row.observed, dx, widths)
-            sd = self.errors.sd(row.y_sd)
-            states, widths = window_rule(low, high, y, sd, False, self.walls, size)
-            below = self.errors.cdf(y - states, row.y_sd)
-        exact = row.observed & (self.errors is None)
+            sd = errors.sd(row.y_sd)
+            states, widths = window_rule(low, high, y, sd, False, walls, size)
+            below = errors.cdf(y - states, row.y_sd)
+        exact = row.observed & (errors is None)
         filtered, smoothed = (
             Cloud(x, jnp.where(exact, 1.0, masses(density, x, dx))).summary(levels)
             for density in (predicted, cavity)
         )
         return Posterior(filtered, smoothed, normal_score(masses(predicted, states, widths), below))
-
-
-def _generator(model: Diffusion, walls: Walls, chart: Chart, to_density: Matrix) -> Matrix:
-    """The generator. Both walls reflect: the flux through them is taken back out, weakly."""
-    rule = legendre_rule(len(to_density))
-    s = jnp.asarray(rule.nodes)
-    x, (slope, bend) = chart.to_state(s), jax.jvp(chart.slope, (s,), (jnp.ones_like(s),))
-    diffusion = (model.volatility_at(x) / slope) ** 2 / 2
-    advection = (model.drift_at(x) - diffusion * bend) / slope - rule.derivative @ diffusion
-    outward = jnp.array([-1.0, 1.0])
-    if walls.exponents is not None:
-        outward = outward * (jnp.abs(walls.exponents) < 1e-6)
-        if model.support.high is not None:
-            # On an interval the flux has one degree too many for the nodes, and a singular
-            # weight would see the loss. The product rule avoids forming it.
-            inner = jnp.diag(advection + rule.derivative @ diffusion)
-            inner += diffusion[:, None] * rule.derivative
-            inner -= to_density @ (rule.ends.T * outward * (rule.ends @ diffusion)) @ rule.ends
-            return inner @ rule.derivative
-    divergence = rule.derivative - to_density @ (rule.ends.T * outward) @ rule.ends
-    return (jnp.diag(advection) + divergence * diffusion) @ rule.derivative
-
-
-def _powers(generator: Matrix, halvings: int) -> Float[Array, "halvings+1 nodes nodes"]:
-    """exp(generator / 2^k), for k from `halvings` down to zero.
-
-    The first is a polynomial in the resolvent, so the cost does not grow with the stiffness.
-    """
-    identity = jnp.eye(len(generator))
-    resolvent = inverse(identity - _POLE * generator / 2**halvings)
-
-    def horner(total: Array, coefficient: Array) -> tuple[Array, None]:
-        return (total + coefficient * identity) @ resolvent, None
-
-    first, _ = jax.lax.scan(horner, 0 * identity, jnp.asarray(_RESOLVENT_SERIES[::-1]))
-    return jax.lax.scan(lambda power, _: (power @ power, power), first, length=halvings + 1)[1]
-
-
-def _gram(walls: Walls, chart: Chart, size: int) -> Matrix:
-    """The integrals of products of the nodes' polynomials, against the singular factor."""
-    rule = legendre_rule(3 * size)
-    x, dx = jax.jvp(
-        walls.bend, (jnp.asarray(rule.nodes + 1) / 2,), (jnp.asarray(rule.weights) / 2,)
-    )
-    s = chart.from_state(x)
-    basis = _integrals(s[:, None], jnp.ones((len(s), 1)), size)
-    return basis.T * (dx * walls.weight(x) / chart.slope(s)) @ basis
-
-
-def _integrals(
-    s: Float[Array, "rows points"], weights: Float[Array, "rows points"], size: int
-) -> Float[Array, "rows size"]:
-    """Each row's weighted sum of each node's polynomial, by way of Chebyshev moments."""
-
-    def recur(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        before, term = pair
-        return (term, 2 * s * term - before), term.sum(axis=1)
-
-    moments = jax.lax.scan(recur, (s * weights, weights), length=size)[1]
-    return moments.T @ np.linalg.inv(chebyshev.chebvander(legendre_rule(size).nodes, size - 1))

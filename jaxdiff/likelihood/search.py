@@ -63,6 +63,8 @@ def _descend_and_probe(criterion: NegativeLoglik, start: Vector) -> _Outcome:
         nearby = criterion.stencil(descent.minimum.z)[visited]
         scores, terms = criterion.scores(jnp.where(descent.unfinished, descent.trial, nearby))
         advanced = descent.advanced(criterion.local_from(scores, terms), count, powers)
+        going = advanced.unfinished & ~criterion.outgrown(advanced.base.z)
+        advanced = advanced._replace(unfinished=going)
         return (
             select(descent.unfinished, advanced, descent),
             probe.extended(scores, terms),

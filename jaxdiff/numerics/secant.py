@@ -17,7 +17,7 @@ _STALLED = 1e4  # a damping at which the loss and its gradient no longer agree
 # Squared distances to the minimum, in standard errors: to aim for, and to accept after a stall.
 _TOLERANCE, _NEAR_ENOUGH = 1e-4, 3e-3
 _SLACK = 1e-8  # a rise of the loss that its quadrature may cause
-_STEEPEST = 2.0  # how far the logarithm of a level may fall in one step
+_STEEPEST = np.array([0.0, 1.0, 4.0])  # by power: how far its logarithm may fall in one step
 
 Powers = Int[np.ndarray, " p"]
 
@@ -125,7 +125,7 @@ def _bounded_step(grad: Vector, curvature: Matrix, damping: Array, powers: Power
     if not powers.any():
         return step
     # A level that would turn negative stops short, and the other coordinates adapt to that.
-    bound = jnp.expm1(-_STEEPEST * powers / (1 + 40 * damping)) / np.maximum(powers, 1)
+    bound = jnp.expm1(-_STEEPEST[powers] / (1 + 40 * damping)) / np.maximum(powers, 1)
     stopped = (powers > 0) & (step < bound)
     crossed = stopped[:, None] | stopped
     pull = jnp.where(stopped, 0.0, grad + curvature @ (bound * stopped))

@@ -135,6 +135,7 @@ def well_chain():
         (Grid(64, 64, True), "Laplace", 0.25, 3.5, True),
         (Grid(64, 64, True), "Logistic", 0.25, 0.25, True),
         (Grid(64, 64, True), "Uniform", 0.25, 0.25, True),
+        (Following(jd.Exact(), 8, 1, normal=True), "Gaussian", 0.02, 0.1, True),
         (Following(jd.Exact(), 40, 1), "Uniform", 0.02, 0.05, True),
         (Following(jd.Exact(), 40, 1), "StudentT", 0.02, 0.05, True),
     ],

@@ -169,11 +169,13 @@ def test_the_loss_has_two_derivatives_by_autodiff(well):
     assert cov == pytest.approx(fit.cov, rel=2e-3, abs=1e-6)
 
 
-def test_a_member_that_skipped_its_layout_goes_to_the_next_grid(well):
-    loss = jd.objective(jd.DoubleWell, well[0], dt=0.25, cov="hessian")
-    skipped = loss.result(np.nan * loss.start)
-    assert skipped.status == jd.Status.UNRESOLVED
-    assert skipped.method.found.wanted == skipped.method.found.rung + 1
+def test_each_member_of_a_batch_gets_the_filter_that_it_would_get_alone(well):
+    y, fit = well
+    ys = [y, np.append(y[:-1], np.nan), np.full(500, np.nan)]
+    fits = jd.fit_each(jd.DoubleWell, ys, dt=0.25, cov="hessian")
+    assert list(fits.status) == [jd.Status.CONVERGED] * 2 + [jd.Status.TOO_SHORT]
+    assert fits.estimate[0] == pytest.approx(fit.estimate, rel=1e-6)
+    assert fits[0].method.choices["filter"][:18] == fit.method.choices["filter"][:18]
 
 
 def test_bad_arguments_are_explained():

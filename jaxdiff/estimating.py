@@ -62,7 +62,8 @@ class Assessment(NamedTuple):
     """What a criterion knows at its minimum.
 
     Attributes:
-        hessian: The Hessian of the mean loss in `z`.
+        hessian: The Hessian of the mean loss in the parameters, scaled to `z`. That in `z` itself
+            differs against an end of a range, where it mistakes the loss's slope for curvature.
         gradient_cov: The covariance of its gradient; `hessian / count` for a true likelihood.
         status: `CONVERGED`, or what the method found wrong, such as `UNRESOLVED`.
         method: The method, with the choices that it made as arrays. Its leaves must have the

@@ -124,6 +124,10 @@ class ParameterSpace(eqx.Module):
         pieces = zip(self.free, self._split(self.origin + self.scale * z), strict=True)
         return jnp.concatenate([slot.range.constrain(raw) for slot, raw in pieces])
 
+    def slopes(self, z: Float[Array, " p"]) -> Float[Array, " p"]:
+        """The derivative of each value in its own coordinate."""
+        return jax.jvp(self.values, (z,), (jnp.ones_like(z),))[1]
+
     def coordinates(self, values: Float[Array, " p"]) -> Float[Array, " p"]:
         """The inverse of `values`."""
         pieces = zip(self.free, self._split(values), strict=True)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .numerics.special import sums
 from .numerics.tracing import select
 from .series import Series
 
@@ -16,16 +17,6 @@ _BINS = 12
 _TRIM = 4.0  # standard deviations beyond which a value is an outlier
 
 Scalar = Float[Array, ""]
-
-
-def _sums(*terms: Float[Array, "... n"]) -> tuple[Array, ...]:
-    """Several sums along the last axis in one pass, with none of the terms stored."""
-    terms = tuple(jnp.broadcast_arrays(*terms))
-
-    def add(first: tuple, second: tuple) -> tuple:
-        return tuple(map(jnp.add, first, second))
-
-    return jax.lax.reduce(terms, (0.0,) * len(terms), add, (terms[0].ndim - 1,))
 
 
 def trimmed_moments(
@@ -37,7 +28,7 @@ def trimmed_moments(
         offsets = values - old[0][..., None]
         inside = keep & ((round_ == 0) | (offsets**2 <= _TRIM**2 * old[1][..., None]))
         offsets = jnp.where(inside, offsets, 0.0)
-        count, first, second = _sums(inside.astype(float), offsets, offsets**2)
+        count, first, second = sums((inside.astype(float), offsets, offsets**2))
         shift, square = (total / jnp.maximum(count, 1) for total in (first, second))
         mean, variance = old[0] + shift, square - shift**2
         # Mostly equal values, as in tick data, would be trimmed to nothing.
@@ -176,7 +167,7 @@ def _bin(
     index = jnp.floor((start - low) / (high - low) * (_BINS - 1e-9))
     member = (index == jnp.arange(_BINS)[:, None]) & keep
     columns = (1.0, start, increments, increments**2)
-    count, level, first, second = _sums(*(jnp.where(member, column, 0.0) for column in columns))
+    count, level, first, second = sums(tuple(jnp.where(member, c, 0.0) for c in columns))
     safe = jnp.maximum(count, 1)
     squares = jnp.maximum(second - first**2 / safe, 0.0)
     # A little of the pooled variance keeps that of a nearly empty bin from vanishing.

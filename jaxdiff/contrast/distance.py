@@ -96,9 +96,11 @@ class Distance(Criterion):
 
         # One pass gives the gradient's response to the parameters, the data and the errors.
         gradients = jax.grad(loss, argnums=(0, 1, 2))
-        _, (hessian, kernel, pushes) = with_slopes(
+        (gradient, _, _), (hessian, kernel, pushes) = with_slopes(
             lambda z: gradients(z, comparison.summary, jnp.zeros(2)), z
         )
+        slopes, bends = jax.jvp(comparison.space.slopes, (z,), (jnp.ones_like(z),))
+        hessian -= jnp.diag(gradient * bends / slopes)
         gradient_cov = covariance(kernel, comparison.series, comparison.nodes)
         status = comparison.verdict(hessian, gradient_cov, pushes)
         return Assessment(hessian, gradient_cov, status, comparison.report)

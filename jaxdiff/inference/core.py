@@ -1,6 +1,7 @@
 """The pure function behind `fit`, `fit_each` and `monte_carlo`."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -60,11 +61,14 @@ def conclude(
     at_edge = ~jnp.isnan(found.edge_se)
     pinned = is_sd & at_edge
     crossed = pinned[:, None] | pinned
+    estimate, slopes = space.values(minimum.z), space.slopes(minimum.z)
+    # Against an end of its range, a parameter can be well determined though its z is not.
+    squeeze = jnp.where(is_sd, 1.0, jnp.minimum(slopes / space.slopes(0 * minimum.z), 1.0))
     z_cov, undetermined = sandwich(
         jnp.where(crossed, jnp.eye(len(is_sd)), found.hessian),
         jnp.where(crossed, 0.0, found.gradient_cov),
+        squeeze,
     )
-    estimate, slopes = jax.jvp(space.values, (minimum.z,), (jnp.ones_like(minimum.z),))
     # The noise variance is within two standard errors of zero.
     weak = is_sd & (2 * 1.96 * jnp.sqrt(jnp.diag(z_cov)) > 1)
     feasible = jnp.isfinite(minimum.value)
@@ -95,7 +99,8 @@ def conclude(
 
 
 # Two programs, so that the start is compiled once for all methods and resolutions.
-pose_one, solve_one = compiled(pose), compiled(solve)
+pose_one = compiled(pose)
+solve_one: Callable = compiled(solve)
 pose_each = compiled_for_each(pose, False, True, False)
 solve_each = compiled_for_each(solve, True, True, False, False, False)
 

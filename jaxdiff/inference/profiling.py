@@ -81,15 +81,15 @@ def profile_interval(fit: "Fit", name: str, level: float = 0.95) -> tuple[float,
     fit, critical = _by_likelihood(fit), critical_value(level)
     peak = float(np.asarray(fit.loglik))
     criterion, index = likelihood_at(fit), fit.names.index(name)
-    held, zero = np.arange(len(fit.names)) == index, np.zeros(len(fit.names))
-    values, slopes = jax.jvp(criterion.space.values, (zero,), (zero + 1,))
+    held, zero = np.arange(len(fit.names)) == index, jnp.zeros(len(fit.names))
+    values, slopes = criterion.space.values(zero), criterion.space.slopes(zero)
     if fit.estimate[index] == 0 and name == NOISE_SD:
         stride = float(np.log(fit.edge_se / values[index] ** 2) / 2)
     else:
         stride = min(float(np.sqrt(fit.cov[index, index]) / slopes[index]), 1.0)
 
     def end(side: int) -> float:
-        visited = {0.0: zero}
+        visited = {0.0: np.asarray(zero)}
 
         @functools.cache
         def excess(distance: float) -> float:

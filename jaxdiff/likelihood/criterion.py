@@ -164,7 +164,9 @@ class NegativeLoglik(Criterion):
     def assess(self, z: Vector, cov: str) -> Assessment:
         share, base_share, growth = self._shares(z)
         gradients, scores, loglik = self.probe or self.probed(z)
-        gradient, moved = gradients[-1], gradients[:-1] / (1 + growth * np.diag(self.is_sd))
+        stretched = self.space.slopes(z + _DIFFERENCE) / self.space.slopes(z) - 1
+        stretched = jnp.diag(jnp.where(self.is_sd, growth, stretched))
+        gradient, moved = gradients[-1], gradients[:-1] / (1 + stretched)
         hessian = (gradient - moved) / jnp.where(self.is_sd, growth / 2, _DIFFERENCE)[:, None]
         hessian = (hessian + hessian.T) / 2
 

@@ -130,8 +130,8 @@ class _Chain(NamedTuple):
         return jax.tree.map(lambda a: a[:, self.layout.substeps - 1 :: self.layout.substeps], rows)
 
     def guide(self, track: Track) -> Guide:
-        passes = 2 if self.layout.normal else 4
-        return guide(*frozen((self.kernel.table, self.errors, track, self.walls.ends)), passes)
+        inputs = frozen((self.kernel.table, self.errors, track, self.walls.ends))
+        return guide(*inputs, passes=2 if self.layout.normal else 4)
 
     def place(self, track: Track, law: Normal) -> _Rule:
         """Nodes for the product of `law` and each row's noise density."""
@@ -152,7 +152,7 @@ class _Chain(NamedTuple):
         offsets = law.mean[:, None] + sd * nodes
         x = still.y[:, None] + offsets
         inside = jnp.clip(x, *self.walls.ends)
-        noise = self.errors.log_density(column(track.y - still.y) - offsets, column(track.y_sd))
+        noise = self.errors.log_density((track.y - still.y)[:, None] - offsets, column(track.y_sd))
         noise = jnp.where(seen[:, None], jnp.where(x == inside, noise, _IMPOSSIBLE), 0.0)
         return _Rule(inside, jnp.log(sd) + (np.log(weights) + nodes**2 / 2) + noise, None)
 

@@ -30,7 +30,7 @@ class Guide(NamedTuple):
     state: Float[Array, " time"]
 
 
-def guide(table: Table, errors: Errors | None, track: Track, ends: Pair, passes: int) -> Guide:
+def guide(table: Table, errors: Errors | None, track: Track, ends: Pair, *, passes: int) -> Guide:
     """An iterated Kalman smoother of one path, on the model linearised about its last pass."""
     sd = 0.0 if errors is None else errors.sd(track.y_sd)
     least_variance = 1e-12 * track.steps.max()

@@ -1,6 +1,7 @@
 """Maximum likelihood, as a method of estimation."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self
 
 import equinox as eqx
@@ -137,7 +138,7 @@ class Likelihood(Method):
     def criterion(self, problem: Problem, z: Vector) -> NegativeLoglik:
         space, track, sketch = problem.space, Track.of(problem.series), problem.sketch
         stationary, survey, _ = problem.groundwork or _groundwork(self, problem, z)
-        initial = Initial.about(*frozen((space.unpack(z)[0], sketch)), stationary)
+        initial = Initial.about(frozen(space.unpack(z)[0]), frozen(sketch), stationary)
         return NegativeLoglik(track.observed.sum(), self, space, track, sketch, initial, survey)
 
     def solve(
@@ -165,7 +166,7 @@ def _groundwork(method: Likelihood, problem: Problem, z: Vector | None = None) -
     return _Groundwork(initial.stationary, survey, Demands.of(model, errors, track, survey))
 
 
-_groundwork_of_one = compiled(_groundwork)
+_groundwork_of_one: Callable = compiled(_groundwork)
 _groundwork_of_each = compiled_for_each(_groundwork, False, True)
 
 

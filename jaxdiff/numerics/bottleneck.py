@@ -23,6 +23,7 @@ def through_bottleneck(arguments: tuple, *, function: Callable[..., Array]) -> A
 
 @through_bottleneck.def_jvp
 def _by_jacobian(primals: Any, tangents: Any, *, function: Callable[..., Array]) -> Any:
+    structure: Any
     leaves, structure = jax.tree.flatten(primals[0])
     changes = {i: t for i, t in enumerate(structure.flatten_up_to(tangents[0])) if t is not None}
     numbers, unravel = ravel_pytree({i: leaves[i] for i in changes})

@@ -38,7 +38,7 @@ def compiled(function: Function, options: dict[str, Any] = _OPTIONS_FOR_ONE) -> 
     return cast(Function, call)
 
 
-def compiled_for_each(function: Function, *batched: bool) -> Function:
+def compiled_for_each(function: Callable, *batched: bool) -> Callable:
     """Likewise, mapped over the leading axis of the arguments marked as `batched`."""
     in_axes = tuple(eqx.if_array(0) if is_batched else None for is_batched in batched)
     return compiled(eqx.filter_vmap(function, in_axes=in_axes), _OPTIONS)

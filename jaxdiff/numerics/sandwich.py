@@ -42,9 +42,12 @@ def long_run_variance(
 
 
 def sandwich(
-    hessian: Float[Array, "p p"], gradient_cov: Float[Array, "p p"]
+    hessian: Float[Array, "p p"], gradient_cov: Float[Array, "p p"], units: ArrayLike = 1.0
 ) -> tuple[Float[Array, "p p"], Bool[Array, " p"]]:
-    """The covariance of a minimiser, and which of its coordinates the loss leaves undetermined."""
+    """The covariance of a minimiser, and which of its coordinates the loss leaves undetermined.
+
+    A coordinate times its `units` is such that a change of one is large.
+    """
     scale = jnp.sqrt(jnp.abs(jnp.diag(hessian))) + 1e-100
     outer, identity = jnp.outer(scale, scale), jnp.eye(len(scale))
     inverse = solve_positive(hessian / outer + 1e-12 * identity, identity)
@@ -53,5 +56,5 @@ def sandwich(
     # Where the loss is not convex, the largest inflations still point at the flat direction.
     inflation = jnp.diag(solve_positive(hessian / outer + 1e-12 * identity, identity, force=True))
     concave = jnp.isnan(inverse).any() & ~(inflation < 0.01 * inflation.max())
-    flat = (jnp.diag(inverse) > 1e9) | (jnp.diag(cov) > 1e4) | (jnp.diag(hessian) == 0)
+    flat = (jnp.diag(inverse) > 1e9) | (jnp.diag(cov) * units**2 > 1e4) | (jnp.diag(hessian) == 0)
     return (cov + cov.T) / 2, flat | concave

@@ -1,4 +1,4 @@
-"""Special functions that JAX lacks."""
+"""Functions that JAX lacks, or that run slowly in it on the CPU."""
 
 import math
 
@@ -57,3 +57,18 @@ def cos_sin(angle: Float[Array, "..."]) -> tuple[Float[Array, "..."], Float[Arra
 def _cos_sin_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
     cos, sin = cos_sin(*primals)
     return (cos, sin), (-sin * tangents[0], cos * tangents[0])
+
+
+@jax.custom_jvp
+def sums(terms: tuple[Float[Array, "... n"], ...]) -> tuple[Float[Array, "..."], ...]:
+    """Several sums along the last axis, in one pass and with none of the terms stored."""
+
+    def add(first: tuple, second: tuple) -> tuple:
+        return tuple(map(jnp.add, first, second))
+
+    return jax.lax.reduce(terms, (0.0,) * len(terms), add, (terms[0].ndim - 1,))
+
+
+@sums.defjvp
+def _sums_jvp(primals: tuple[tuple], tangents: tuple[tuple]) -> tuple[tuple, tuple]:
+    return sums(*primals), tuple(change.sum(-1) for change in tangents[0])

@@ -128,6 +128,16 @@ def test_parameters_that_the_data_cannot_separate_are_named():
         jd.fit(Redundant(0.3, 0.0, 1.0, 2.0), noisy_ou(0, 0.0), dt=1.0, noise=None)
 
 
+def test_a_rate_at_the_end_of_its_range_keeps_an_honest_error():
+    rng = np.random.default_rng(0)
+    y = 20 + 0.1 * TIMES + np.cumsum(rng.standard_normal(ROWS))
+    fit = fit_ou(y, noise=None, cov="hessian")
+    assert fit.converged and fit.params["rate"] < 1e-5
+    # The information about an autoregression's slope, whatever its value.
+    least = fit.params["sigma"] / np.sqrt(np.sum(y[:-1] ** 2))
+    assert fit.std_err["rate"] == pytest.approx(least, rel=0.1)
+
+
 @pytest.fixture(scope="module")
 def well():
     path = jd.simulate(

@@ -1,7 +1,7 @@
 """Paths of a diffusion, and noisy observations of them."""
 
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import equinox as eqx
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .models import Diffusion
 from .noise import Noise
 from .numerics.batching import require_memory
+from .numerics.compiling import compiled
 from .numerics.tracing import is_traced
 from .precision import require_x64
 from .status import Status
@@ -61,14 +62,17 @@ def simulate(
         paths: The number of independent paths, which adds a leading axis to `x` and `y`.
     """
     t = observation_times(n, dt, times)
-    check_simulable(model, noise, x0)
+    _check_arguments(model, noise, x0)
     start = None if x0 is None else jnp.asarray(x0, dtype=float)
     if paths is not None and operator.index(paths) < 1:
         raise ValueError(f"paths = {paths}: ask for at least one.")
     if start is not None and start.shape not in {(), (paths,)}:
         raise ValueError(f"`x0` has shape {start.shape}. Give one state, or one for each path.")
     require_memory(paths or 1, 48 * len(t), "paths")
-    return Path(t, *_observe_paths(model, noise, t, start, key, paths))
+    x, y, started = _observe_paths(model, noise, t, start, key, paths)
+    if not is_traced(started) and not np.all(started):
+        _refuse_stationary_start(model)
+    return Path(t, x, y)
 
 
 def observation_times(n: int | None, dt: Any, times: Any) -> Float[Array, " n"]:
@@ -91,6 +95,13 @@ def observation_times(n: int | None, dt: Any, times: Any) -> Float[Array, " n"]:
 
 
 def check_simulable(model: Diffusion, noise: Noise | None, x0: ArrayLike | None) -> None:
+    """Raise what `simulate` would, without simulating."""
+    _check_arguments(model, noise, x0)
+    if x0 is None and not _has_stationary_law(model):
+        _refuse_stationary_start(model)
+
+
+def _check_arguments(model: Diffusion, noise: Noise | None, x0: ArrayLike | None) -> None:
     require_x64()
     if not isinstance(model, Diffusion):
         raise TypeError(
@@ -102,32 +113,37 @@ def check_simulable(model: Diffusion, noise: Noise | None, x0: ArrayLike | None)
             f"`noise` is {noise!r}. Simulating needs a law with its values, such as "
             "jd.Gaussian(sd=0.1), or None."
         )
-    can_start = _can_start(model, None if x0 is None else jnp.asarray(x0, dtype=float))
-    if is_traced(can_start) or can_start:
-        return
-    if x0 is None:
+    inside = True if x0 is None else model.support.contains(jnp.asarray(x0, dtype=float))
+    if not is_traced(inside) and not np.all(inside):
         raise ValueError(
-            f"This {type(model).__name__} has no stationary law to start from: give x0."
+            f"x0 = {x0} is not inside the model's domain. Start within {model.domain}."
         )
-    raise ValueError(f"x0 = {x0} is not inside the model's domain. Start within {model.domain}.")
 
 
-@eqx.filter_jit
-def _can_start(model: Diffusion, x0: Array | None) -> Array:
-    return model.stationary().exists if x0 is None else model.support.contains(x0).all()
+def _refuse_stationary_start(model: Diffusion) -> NoReturn:
+    raise ValueError(f"This {type(model).__name__} has no stationary law to start from: give x0.")
 
 
-@eqx.filter_jit
+@compiled
+def _has_stationary_law(model: Diffusion) -> Array:
+    return model.stationary().exists
+
+
+@compiled
 def _observe_paths(
     model: Diffusion, noise: Noise | None, t: Array, x0: Array | None, key: Array, paths: int | None
-) -> tuple[Array, Array]:
-    if paths is None:
-        return observe(model, noise, t, x0, key)
+) -> tuple[Array, Array, Array]:
+    """The states, the observations, and whether there was a first state."""
 
     def path(r: Array, start: Array | None) -> tuple[Array, Array]:
         return observe(model, noise, t, start, jax.random.fold_in(key, r))
 
-    return jax.vmap(path)(jnp.arange(paths), None if x0 is None else jnp.broadcast_to(x0, paths))
+    if paths is None:
+        x, y = observe(model, noise, t, x0, key)
+    else:
+        starts = None if x0 is None else jnp.broadcast_to(x0, paths)
+        x, y = jax.vmap(path)(jnp.arange(paths), starts)
+    return x, y, ~jnp.isnan(x[..., 0])
 
 
 def observe(

@@ -1,25 +1,18 @@
 """Time the whole library as users meet it, and the peers beside it.
 
-python -m benchmarks.speed [contests] [verbs] [scaling] [nonparametric] [--output FOLDER]
+python -m benchmarks.speed [contests] [verbs] [scaling] [curves] [--output FOLDER]
 """
 
 import argparse
 import pathlib
-import subprocess
-import sys
 
-from . import contests, scaling, verbs
-
-
-def nonparametric(output):
-    subprocess.run([sys.executable, "-m", "benchmarks.nonparametric_speed"], check=True)
-
+from . import contests, curves, scaling, verbs
 
 SECTIONS = {
     "contests": contests.main,
     "verbs": verbs.main,
     "scaling": scaling.main,
-    "nonparametric": nonparametric,
+    "curves": curves.main,
 }
 
 if __name__ == "__main__":

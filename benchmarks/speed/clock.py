@@ -1,4 +1,4 @@
-"""Timing, peak memory and fresh processes."""
+"""Timing, peak memory, fresh processes and tables."""
 
 import multiprocessing
 import statistics
@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import psutil
 
 
@@ -53,3 +54,14 @@ def with_peak(call):
 def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def row(*cells):
+    """Print a row of a Markdown table, with numbers to three digits."""
+
+    def text(cell):
+        if cell is None or isinstance(cell, str):
+            return cell or ""
+        return np.format_float_positional(float(cell), 3, fractional=False, trim="-")
+
+    print("|", " | ".join(map(text, cells)), "|", flush=True)

@@ -1,4 +1,4 @@
-"""Compilation, cores and memory. Each measurement has a process of its own."""
+"""Compilation, length, cores and memory. Each measurement has a process of its own."""
 
 import functools
 import tempfile
@@ -8,85 +8,79 @@ import numpy as np
 import psutil
 
 import jaxdiff as jd
-from jaxdiff.study.workloads import WORKLOADS
 
-from .clock import in_new_process, once, timed, with_peak
-from .contests import options, simulated
+from .cases import CASES, METHODS
+from .clock import in_new_process, once, row, timed, with_peak
 
 
 def first_fits(name, method, y, cache=None):
-    """A first fit, and then 50 more of other lengths."""
+    """The seconds of a first fit, and of 50 of other lengths after it."""
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    fit = functools.partial(jd.fit, type(WORKLOADS[name].model), **options(name, method))
-    first = once(lambda: fit(y))[0]
-    return first, 0.0 if cache else once(
-        lambda: [fit(y[:n]) for n in np.linspace(1000, 2000, 50, dtype=int)]
-    )[0]
+    fit = functools.partial(CASES[name].run, jd.fit, method=method)
+    lengths = [] if cache else np.linspace(1000, 2000, 50, dtype=int)
+    return once(lambda: fit(y))[0], once(lambda: [fit(y[:n]) for n in lengths])[0]
 
 
-def first_dynamax_fit(y):
-    from benchmarks import peers
+def first_dynamax_fit(y, with_errors):
+    peer = CASES["well"].peer
+    return once(lambda: peer.fit(y[None]) if with_errors else peer.fit_without_errors(y))[0]
 
-    return once(lambda: peers.dynamax_well(y[None], dt=0.25, noise_sd=0.25))[0]
+
+def compilation():
+    row("workload", "who", "first fit, s", "from the cache, s", "50 lengths, in first fits")
+    for who, with_errors in ("dynamax", True), ("dynamax, no standard errors", False):
+        row("well", who, in_new_process(first_dynamax_fit, CASES["well"].series(), with_errors))
+    for name in "well", "ou":
+        for method in METHODS:
+            job = functools.partial(in_new_process, first_fits, name, method, CASES[name].series())
+            first, rest = job()
+            with tempfile.TemporaryDirectory() as cache:
+                job(cache)
+                row(name, method, first, job(cache)[0], (first + rest) / first)
 
 
-def throughput(ys):
-    settings = options("ou", "contrast")
-    return len(ys) / timed(lambda: jd.fit_each(jd.OrnsteinUhlenbeck, ys, **settings), 4.0).warm
+def long_fit(name, method, y):
+    before = psutil.Process().memory_info().rss / 1e9
+    timing, peak = with_peak(lambda: timed(lambda: CASES[name].run(jd.fit, y, method)))
+    return timing.warm, peak - before
+
+
+def lengths():
+    row("workload", "method", "points", "warm, s", "GB beyond the data")
+    for name, method, longest in ("ou", "contrast", 7), ("well", "likelihood", 6):
+        y = CASES[name].series(10**longest)
+        for n in 10 ** np.arange(longest - 2, longest + 1):
+            row(name, method, f"{n:,}", *in_new_process(long_fit, name, method, y[:n]))
+
+
+def throughput(name, method, ys):
+    return len(ys) / timed(lambda: CASES[name].run(jd.fit_each, ys, method), 4.0).warm
+
+
+def cores():
+    row("workload", "method", "fits a second, one core", "two cores", "ratio")
+    process = psutil.Process()
+    allowed = process.cpu_affinity()
+    for name, method, count in ("ou", "contrast", 2048), ("well", "likelihood", 256):
+        ys, rates = CASES[name].series(paths=count), []
+        for used in 1, 2:
+            process.cpu_affinity(allowed[:used])  # which the new process inherits
+            rates.append(in_new_process(throughput, name, method, ys))
+        process.cpu_affinity(allowed)
+        row(name, method, *rates, rates[1] / rates[0])
 
 
 def large_study():
-    ou, methods = WORKLOADS["ou"], {"contrast": jd.Contrast()}
-    settings = {
-        "n": 2000,
-        "dt": 1.0,
-        "key": jax.random.key(0),
-        "fixed": ou.fixed,
-        "progress": False,
-    }
-    study = functools.partial(
-        jd.monte_carlo, ou.model, jd.Gaussian(ou.noise_sd), methods=methods, **settings
-    )
+    ou, methods = CASES["ou"], {"contrast": jd.Contrast()}
+    design = {"n": 2000, "dt": ou.dt, "fixed": ou.fixed, "methods": methods, "progress": False}
+    study = functools.partial(jd.monte_carlo, ou.model, ou.noise, key=jax.random.key(0), **design)
     (seconds, _), peak = with_peak(lambda: once(lambda: study(replications=100_000).summary()))
     return seconds, peak
 
 
-def long_fit(y):
-    before = psutil.Process().memory_info().rss / 1e9
-    timing, peak = with_peak(
-        lambda: timed(lambda: jd.fit(jd.OrnsteinUhlenbeck, y, **options("ou", "contrast")))
-    )
-    return timing.warm, peak - before
-
-
 def main(output):
-    print(
-        f"dynamax, first fit of well: {in_new_process(first_dynamax_fit, simulated('well')):.1f} s"
-    )
-    for name, method in ("ou", "likelihood"), ("well", "likelihood"), ("well", "contrast"):
-        first, rest = in_new_process(first_fits, name, method, simulated(name))
-        with tempfile.TemporaryDirectory() as cache:
-            cached = [
-                in_new_process(first_fits, name, method, simulated(name), cache) for _ in "ab"
-            ][1][0]
-        print(
-            f"{name}, {method}: first fit {first:.1f} s, from the cache {cached:.1f} s;",
-            f"50 lengths {(first + rest) / first:.2f} first fits",
-            flush=True,
-        )
-
-    process, ys, rates = psutil.Process(), simulated("ou", paths=1024), []
-    cores = process.cpu_affinity()
-    for count in 1, 2:
-        process.cpu_affinity(cores[:count])  # which the new process inherits
-        rates.append(in_new_process(throughput, ys))
-    process.cpu_affinity(cores)
-    print(f"fits a second: {rates[0]:.0f} on one core, {rates[1]:.0f} on two", flush=True)
-    print(
-        "10⁷ points: {:.1f} s, {:.2f} GB beyond the data".format(
-            *in_new_process(long_fit, simulated("ou", 10**7))
-        ),
-        flush=True,
-    )
+    compilation()
+    lengths()
+    cores()
     print("100,000 replications: {:.0f} s, peak {:.2f} GB".format(*in_new_process(large_study)))

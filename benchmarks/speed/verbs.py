@@ -1,79 +1,113 @@
-"""Every public verb, cold and warm, on models that nothing was tuned on.
+"""Every public verb beside its peer, cold and warm, on models that nothing was tuned on.
 
-Each model and length has a process of its own, in which the verbs run in order. So a cold call
-reuses what the calls before it compiled, as it would for a user.
+Each model and length has a process for jaxdiff, in which the verbs run in order, and one for the
+peer. So a cold call reuses what the calls before it compiled, as it would for a user.
 """
 
 import functools
 import warnings
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 import jaxdiff as jd
 
-from .clock import in_new_process, timed, with_peak
+from .cases import CASES, METHODS
+from .clock import in_new_process, row, timed, with_peak
+from .curves import kramersmoyal
+
+_LONG = 10**5  # beyond which a batch is two series, and the peers are spared it
 
 
-class Gompertz(jd.Diffusion):
-    rate: float = jd.positive()
-    size: float = jd.positive()
-    sigma: float = jd.positive()
-    domain = (0.0, float("inf"))
+class Measure(NamedTuple):
+    """Seconds for a first call; milliseconds a series after that; peak gigabytes; an error."""
 
-    def drift(self, x):
-        return self.rate * x * jnp.log(self.size / x)
-
-    def volatility(self, x):
-        return self.sigma * x
+    cold: float
+    warm: float
+    peak: float
+    error: float | None
+    result: object
 
 
-MODELS = {
-    "OrnsteinUhlenbeck": (jd.OrnsteinUhlenbeck(rate=35.0, mean=20.0, sigma=12.0), 0.5, 0.008),
-    "Gompertz": (Gompertz(rate=0.4, size=300.0, sigma=0.2), 20.0, 0.7),
-}
+def measure(call, error=lambda result: None, count=1):
+    timing, peak = with_peak(functools.partial(timed, call, 0.5))
+    return Measure(
+        timing.cold, 1e3 * timing.warm / count, peak, error(timing.result), timing.result
+    )
 
 
-def measure(name, n):
-    (model, sd, dt), key = MODELS[name], jax.random.key(0)
-    kind, noise, batch = type(model), jd.Gaussian(sd), 32
+def state_error(case, x, smoothed):
+    """Relative to that of the observations themselves."""
+    return np.sqrt(np.mean((np.asarray(smoothed) - x) ** 2)) / case.noise_sd
+
+
+def curve_error(case, x, variance):
+    """The relative error of σ², between the state's quartiles."""
+    states = np.quantile(x, np.linspace(0.25, 0.75, 9))
+    return np.sqrt(np.mean((variance(states) / case.model.volatility_at(states) ** 2 - 1) ** 2))
+
+
+def ours(name, n, ys):
     warnings.simplefilter("ignore", jd.ConvergenceWarning)
+    case, key, count, found = CASES[name], jax.random.key(0), len(ys), {}
 
-    def report(verb, call, count=1):
-        timing, peak = with_peak(functools.partial(timed, call, 0.5))
-        times = f"cold {timing.cold:6.1f} s  warm {1e3 * timing.warm / count:9.2f} ms"
-        print(f"{name:18}{n:8} {verb:24}{times}  peak {peak:.1f} GB", flush=True)
-        return timing.result
+    def fitting(call, count=1):
+        return measure(call, lambda fits: case.error(fits.estimate), count)
 
-    y = report("simulate", lambda: jd.simulate(model, noise, key=key, n=n, dt=dt)).y
-    for method in jd.Likelihood(), jd.Contrast():
-        label, options = type(method).__name__.lower(), {"dt": dt, "noise": noise, "method": method}
-        fit = report(f"fit, {label}", functools.partial(jd.fit, kind, y, **options))
-        if label == "likelihood":
-            report("smooth", fit.smooth)
-        loss = jd.objective(kind, y, **options)
-        report(
-            f"gradient, {label}", functools.partial(jax.jit(jax.value_and_grad(loss)), loss.start)
-        )
-        if n > 10**5:  # long series are fitted one at a time, so a batch adds nothing
-            continue
-        ys = jd.simulate(model, noise, key=key, n=n, dt=dt, paths=batch).y
-        study = {"n": n, "dt": dt, "key": key, "methods": {label: method}, "progress": False}
-        report(f"fit_each, {label}", functools.partial(jd.fit_each, kind, ys, **options), batch)
-        report(
-            f"monte_carlo, {label}",
-            functools.partial(jd.monte_carlo, model, noise, replications=batch, **study),
-            batch,
-        )
-        report(
-            f"bootstrap, {label}",
-            functools.partial(jd.bootstrap, fit, key=key, replications=batch),
-            batch,
-        )
-    report("fit_nonparametric", lambda: jd.fit_nonparametric(y, dt=dt, noise=noise))
+    found["simulate"] = measure(lambda: case.simulate(n))
+    x, y = np.asarray(found["simulate"].result.x), np.asarray(found["simulate"].result.y)
+    for method in reversed(METHODS):
+        found[f"fit, {method}"] = fitting(functools.partial(case.run, jd.fit, y, method))
+        fit, loss = found[f"fit, {method}"].result, case.run(jd.objective, y, method)
+        if method == "likelihood":
+            found["smooth"] = measure(fit.smooth, lambda band: state_error(case, x, band["mean"]))
+        gradient = jax.jit(jax.value_and_grad(loss))
+        found[f"gradient, {method}"] = measure(functools.partial(gradient, loss.start))
+        each = functools.partial(case.run, jd.fit_each, ys, method)
+        found[f"fit_each, {method}"] = fitting(each, count)
+        repeats = {"key": key, "replications": count}
+        design = {"n": n, "dt": case.dt, "methods": {method: METHODS[method]}, "progress": False}
+        study = functools.partial(jd.monte_carlo, case.model, case.noise, **design, **repeats)
+        found[f"monte_carlo, {method}"] = measure(study, count=count)
+        bootstrap = functools.partial(jd.bootstrap, fit, **repeats)
+        found[f"bootstrap, {method}"] = measure(bootstrap, count=count)
+    found["fit_nonparametric"] = measure(
+        lambda: jd.fit_nonparametric(y, dt=case.dt, noise=case.noise),
+        lambda curves: curve_error(case, x, curves.variance),
+    )
+    return {verb: figures._replace(result=None) for verb, figures in found.items()}, x, y
 
 
-def main(output):
-    for n in 200, 2000, 10**6:
-        for name in MODELS:
-            in_new_process(measure, name, n)
+def theirs(name, x, y, ys):
+    case, peer, n, count = CASES[name], CASES[name].peer, len(y), len(ys)
+    found = {
+        "simulate": measure(lambda: peer.simulate(n, 1)),
+        "fit": measure(lambda: peer.fit(y[None]), case.error),
+        "smooth": measure(lambda: peer.smooth(y), lambda mean: state_error(case, x, mean)),
+        "gradient": measure(lambda: peer.gradient(y)),
+        "fit_nonparametric": measure(
+            lambda: kramersmoyal(y, case.dt), lambda variance: curve_error(case, x, variance)
+        ),
+    }
+    if n < _LONG:
+        found["fit_each"] = measure(lambda: peer.fit(ys), case.error, count)
+        study = measure(lambda: peer.fit(peer.simulate(n, count)), count=count)
+        found["monte_carlo"] = found["bootstrap"] = study
+    return {verb: figures._replace(result=None) for verb, figures in found.items()}
+
+
+def main(output, names=("built-in", "user-written"), lengths=(200, 2000, 10**6)):
+    for name in names:
+        row("n", "verb", "cold, s", "warm, ms", "peak, GB", "error", *_PEER_COLUMNS)
+        for n in lengths:
+            ys = CASES[name].series(n, paths=64 if n < _LONG else 2)
+            found, x, y = in_new_process(ours, name, n, ys)
+            rivals = in_new_process(theirs, name, x, y, ys)
+            for verb, figures in found.items():
+                rival = rivals.get(verb.split(",")[0])
+                beside = rival and (rival.cold, rival.warm, rival.error, rival.warm / figures.warm)
+                row(f"{n:,}", verb, *figures[:4], *(beside or [None] * 4))
+
+
+_PEER_COLUMNS = "peer: cold, s", "warm, ms", "error", "ratio"

@@ -79,7 +79,7 @@ def forecast(
     times = ahead + (elapsed[paths, series.lengths - 1] - elapsed[paths, last])[:, None]
     start = jax.tree.map(lambda a: a[paths, last], _posterior(fit, level).filtered)
 
-    if model.is_linear and (fit.noise is None or type(fit.noise) is Gaussian):
+    if _is_normal(fit):
         slope, offset, variance = linear_step(model, times)
         mean = np.asarray(slope * start.mean[:, None] + offset)
         variance += (slope * start.sd[:, None]) ** 2 + (0 if noise is None else noise.level**2)
@@ -113,8 +113,16 @@ def likelihood_at(fit: "Fit") -> NegativeLoglik:
     raise ValueError(Status.UNRESOLVED.advice)
 
 
+def _is_normal(fit: "Fit") -> bool:
+    model, noise = fit.space.template
+    return model.is_linear and (noise is None or type(noise) is Gaussian)
+
+
 def _posterior(fit: "Fit", level: float) -> Posterior:
-    scores = np.append(critical_value(level) * np.array([-1.0, 1.0]), _SCORES)
+    # Forecasts share this program, so it keeps the quantiles that they need.
+    scores = np.append(
+        critical_value(level) * np.array([-1, 1]), [] if _is_normal(fit) else _SCORES
+    )
     return jax.device_get(_laws(likelihood_at(fit), ndtr(scores)))
 
 

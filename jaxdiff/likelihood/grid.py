@@ -82,7 +82,8 @@ class Grid:
         rows = jax.tree.map(
             lambda a: a.reshape(-1, *a.shape[2:]), (track.with_steps, predicted, cavity)
         )
-        laws = jax.lax.map(lambda row: chain.posterior(*row, levels=levels), rows, batch_size=64)
+        row_laws = chain.laws_between_nodes if self.integrated else chain.laws_at_nodes
+        laws = jax.lax.map(lambda row: row_laws(*row, levels=levels), rows, batch_size=64)
         return jax.tree.map(lambda a: a.reshape(*track.y.shape, *a.shape[1:]), laws)
 
 
@@ -193,7 +194,21 @@ class _Chain(NamedTuple):
         mass += (ticks - whole)[:, None] * (mass @ self.powers[0] - mass)
         return jax.lax.scan(apply, mass, (digits, self.powers))[0]
 
-    def posterior(self, row: Track, predicted: Array, cavity: Array, *, levels: Array) -> Posterior:
+    def laws_at_nodes(
+        self, row: Track, predicted: Array, cavity: Array, *, levels: Array
+    ) -> Posterior:
+        errors, _, _, chart = self.observer
+        assert errors is not None
+        x = chart.to_state(legendre_rule(len(self.masses)).nodes)
+        weights = self.observer.at_nodes(row.y, row.y_sd, len(x))
+        weights = jnp.where(row.observed, weights, self.masses)
+        filtered, smoothed = (Cloud(x, d * weights).summary(levels) for d in (predicted, cavity))
+        residual = normal_score(predicted * self.masses, errors.cdf(row.y - x, row.y_sd))
+        return Posterior(filtered, smoothed, residual)
+
+    def laws_between_nodes(
+        self, row: Track, predicted: Array, cavity: Array, *, levels: Array
+    ) -> Posterior:
         """One row's laws, on nodes that resolve its noise density."""
         rule, size = legendre_rule(self.layout.nodes), self.layout.nodes + 64
         errors, _, walls, chart = self.observer

@@ -25,7 +25,8 @@ from .window import boundary_powers
 
 Layout = Kalman | Direct | Grid | Following
 
-_OVERLAPS = {32: 16, 48: 32, 64: 64, 96: 128, 144: 256, 216: 512}
+_OVERLAPS = {32: 16, 48: 32, 64: 64, 80: 64, 96: 128, 144: 256, 216: 512}
+_BRIEF_OVERLAP = 16
 _SHORT_STEP = 0.12  # in the model's fastest relaxation time
 
 
@@ -34,21 +35,23 @@ def ladder(
 ) -> tuple[Layout, ...]:
     """Every layout that could serve, the cheapest first."""
     complete = not is_traced(series) and bool(np.sum(~np.isnan(series.y)) == series.lengths.sum())
-    exact, closed = isinstance(transition, Exact), model.has_closed_form
+    exact, closed, linear = isinstance(transition, Exact), model.has_closed_form, model.is_linear
     if noise is None and (closed or not exact):
         return (Direct(transition, False, complete),)
     if not exact:
         return tuple(Following(transition, nodes, 1) for nodes in (24, 40, 64, 96))
-    if type(noise) is Gaussian and model.is_linear:
+    if type(noise) is Gaussian and linear:
         return (Kalman(steady=complete and series.steps is None and series.y_sd is None),)
 
     def grids(integrated: bool, *sizes: int) -> list[Layout]:
         if not integrated and (noise is None or not Errors(noise).is_smooth):
             return []
-        return [Grid(nodes, _OVERLAPS[nodes], integrated) for nodes in sizes]
+        # A filter that forgets quickly can be cut into more pieces, which multiply faster.
+        overlaps = {nodes: sorted({_BRIEF_OVERLAP, _OVERLAPS[nodes]}) for nodes in sizes}
+        return [Grid(nodes, rows, integrated) for nodes in sizes for rows in overlaps[nodes]]
 
     def following(*shapes: tuple[int, int]) -> list[Layout]:
-        return [Following(transition, *s) for s in shapes if s[1] == 1 or not model.is_linear]
+        return [Following(transition, *s) for s in shapes if s[1] == 1 or not linear]
 
     def normal(nodes: int) -> list[Layout]:
         return [Following(transition, nodes, 1, normal=True)] * (type(noise) is Gaussian)
@@ -65,7 +68,7 @@ def ladder(
     return (
         *grids(False, 32, 48, 64),
         *normal(8),
-        *grids(False, 96),
+        *grids(False, 80, 96),
         *grids(True, 48),
         *normal(12),
         *grids(True, 64),
@@ -75,7 +78,7 @@ def ladder(
         *grids(True, 144),
         *following((40, 1), (24, 3), (64, 1), (40, 3)),
         *grids(True, 216),
-        *([Following(transition, 24, 1, closed=True)] * (closed and not model.is_linear)),
+        *([Following(transition, 24, 1, closed=True)] * (closed and not linear)),
         *following((96, 1), (64, 4)),
     )
 
@@ -85,7 +88,10 @@ def general_rung(layouts: tuple[Layout, ...]) -> int:
     if isinstance(layouts[0], Direct):
         matches = [isinstance(layout, Following) for layout in layouts]
     else:
-        matches = [isinstance(layout, Grid) and layout.nodes >= 64 for layout in layouts]
+        matches = [
+            isinstance(layout, Grid) and min(layout.nodes, layout.overlap) >= 64
+            for layout in layouts
+        ]
     return int(np.argmax(matches))
 
 

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
@@ -19,10 +18,15 @@ class Cloud(NamedTuple):
         masses = self.masses / self.masses.sum()
         mean = masses @ self.nodes
         sd = jnp.sqrt(jnp.maximum(masses @ (self.nodes - mean) ** 2, 0.0))
+        # The distribution function half-way between nodes, with Euler and Maclaurin's correction.
+        below = jnp.cumsum(masses)[:-1] + jnp.diff(masses) / 24
+        after = jnp.clip((below < levels[:, None]).sum(1), 1, len(below) - 1)
+        around = jnp.stack([after - 1, after])
         # Normal scores are nearly linear in the state, so they interpolate well.
-        scores = ndtri(jnp.clip(jax.lax.cummax(jnp.cumsum(masses))[:-1], 1e-15, 1 - 1e-15))
-        edges = (self.nodes[1:] + self.nodes[:-1]) / 2
-        return Summary(mean, sd, jnp.interp(ndtri(levels), scores, edges))
+        low, high = ndtri(jnp.clip(below[around], 1e-15, 1 - 1e-15))
+        share = jnp.clip((ndtri(levels) - low) / jnp.maximum(high - low, 1e-9), 0.0, 1.0)
+        left, right = (self.nodes[around] + self.nodes[around + 1]) / 2
+        return Summary(mean, sd, left + share * (right - left))
 
 
 class Summary(NamedTuple):

@@ -33,7 +33,7 @@ class Observer(NamedTuple):
         """The noise density about each `y`, times the nodes' own weights."""
         assert self.errors is not None
         rule = legendre_rule(size)
-        error = y[:, None] - self.chart.to_state(rule.nodes)
+        error = y[..., None] - self.chart.to_state(rule.nodes)
         return rule.weights * jnp.exp(self.errors.log_density(error, column(y_sd)))
 
     def integrated(self, y: Array, y_sd: Array | None, size: int) -> Weights:

@@ -20,6 +20,7 @@ class BrownianMotion(Diffusion):
     sigma: Parameter = positive()
 
     equation = "dX = mu dt + sigma dW"
+    is_linear = True
 
     def drift(self, x: Scalar) -> Scalar:
         return self.mu * jnp.ones_like(x)

@@ -14,7 +14,7 @@ from ..fields import Parametrised
 from ..numerics.quadrature import integrate, runge_kutta
 from ..numerics.tracing import reads
 from .domain import Domain
-from .laws import Law, NormalLaw
+from .laws import Law
 from .stationary import StationaryLaw
 
 Scalar = Float[Array, ""]
@@ -40,12 +40,13 @@ class Diffusion(Parametrised):
 
     domain: ClassVar[Any] = (-math.inf, math.inf)
     equation: ClassVar[str] = "dX = drift(X) dt + volatility(X) dW"
+    is_linear: ClassVar[bool] = False  # whether `transition_law` is normal
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # A parent's closed form does not hold for new formulas.
         if {"drift", "volatility", "domain"} & vars(cls).keys():
-            for name in {"transition_law", "equation"} - vars(cls).keys():
+            for name in {"transition_law", "is_linear", "equation"} - vars(cls).keys():
                 setattr(cls, name, vars(Diffusion)[name])
 
     @abc.abstractmethod
@@ -63,16 +64,7 @@ class Diffusion(Parametrised):
     @property
     def has_closed_form(self) -> bool:
         """Whether the transition law is known."""
-        return self._some_law() is not None
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether the transition law is known to be normal."""
-        return isinstance(self._some_law(), NormalLaw)
-
-    def _some_law(self) -> Law | None:
-        one = jax.ShapeDtypeStruct((), float)
-        return jax.eval_shape(lambda x: self.transition_law(x, x), one)
+        return type(self).transition_law is not Diffusion.transition_law
 
     @property
     def support(self) -> Domain:

@@ -23,6 +23,7 @@ class OrnsteinUhlenbeck(Diffusion):
     sigma: Parameter = positive()
 
     equation = "dX = rate (mean - X) dt + sigma dW"
+    is_linear = True
 
     def drift(self, x: Scalar) -> Scalar:
         return self.rate * (self.mean - x)

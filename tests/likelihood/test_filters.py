@@ -160,6 +160,28 @@ def test_cir_that_breaks_fellers_condition(sigma):
     assert found == pytest.approx(fine_grid.run(chain, y, 0.25, "Gaussian", 0.1).loglik, abs=2e-3)
 
 
+def test_moving_nodes_on_a_closed_form_reach_a_reflecting_end():
+    rng, x = np.random.default_rng(5), [1.0]
+    scale = -(1.7**2) * np.expm1(-0.25) / 4
+    for _ in range(59):
+        x.append(scale * rng.noncentral_chisquare(4 / 1.7**2, x[-1] * np.exp(-0.25) / scale))
+    y = np.array(x) + rng.normal(0, 0.1, 60)
+    chain = fine_grid.cir_chain(1.0, 1.0, 1.7, 70.0, cells=5000, knots=250)
+    layout = Following(jd.Exact(), 24, 1, closed=True)
+    found = evaluate(layout, jd.CIR(1.0, 1.0, 1.7), jd.Gaussian(0.1), y, dt=0.25)
+    assert found == pytest.approx(fine_grid.run(chain, y, 0.25, "Gaussian", 0.1).loglik, abs=0.01)
+
+
+def test_an_interval_with_two_singular_ends_forgets_to_its_beta_law():
+    rng, (rate, mean, sigma) = np.random.default_rng(8), (1.0, 0.4, 1.2)
+    law = stats.beta(*(2 * rate / sigma**2 * share for share in (mean, 1 - mean)))
+    y = law.rvs(200, rng) + rng.normal(0, 0.05, 200)
+    states = law.ppf((np.arange(20_000) + 0.5) / 20_000)
+    expected = np.log(stats.norm.pdf(y[:, None], states, 0.05).mean(1)).sum()
+    found = evaluate(Grid(48, 32, True), jd.Jacobi(rate, mean, sigma), jd.Gaussian(0.05), y, dt=30)
+    assert found == pytest.approx(expected, abs=2e-3)
+
+
 def test_a_path_that_wanders_over_thousands_of_filter_widths():
     class Drifting(jd.Diffusion):
         mu: float = jd.real()

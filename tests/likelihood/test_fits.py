@@ -1,6 +1,7 @@
 """Fits by the likelihood, and what follows from them, through the public interface."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -177,6 +178,38 @@ def test_the_loss_has_two_derivatives_by_autodiff(well):
     hessian, slopes = jax.jit(jax.hessian(loss))(z), np.diag(jax.jacfwd(fit.space.values)(z))
     cov = np.linalg.inv(len(y) * hessian) * np.outer(slopes, slopes)
     assert cov == pytest.approx(fit.cov, rel=2e-3, abs=1e-6)
+
+
+def test_a_fit_is_differentiable_in_the_data():
+    def results(y):
+        fit = fit_ou(y, noise=jd.Gaussian(0.5))
+        return jnp.stack([*fit.estimate, *fit.std_err.values(), fit.loglik])
+
+    y, push = noisy_ou(0, 0.5), np.random.default_rng(1).standard_normal(ROWS)
+    differences = (results(y + 1e-2 * push) - results(y - 1e-2 * push)) / 2e-2
+    assert jax.jvp(results, (y,), (push,))[1] == pytest.approx(differences, rel=0.02)
+
+
+def test_prices_with_gaps_match_a_kalman_filter_of_their_logarithms():
+    rng = np.random.default_rng(2)
+    logs = np.cumsum(rng.normal(0.002, 0.02, 500))
+    y = 100 * np.exp(logs) + rng.normal(0, 0.02, 500)
+    y[rng.random(500) < 0.05] = np.nan
+    fit = jd.fit(jd.GeometricBrownianMotion, y, dt=1.0, noise=jd.Gaussian(0.02))
+    assert "Gauss–Hermite" in fit.method.choices["filter"]
+    # Noise this faint is additive in the logarithm too.
+    linear = jd.fit(jd.BrownianMotion, np.log(y), dt=1.0, y_sd=0.02 / np.nan_to_num(y, nan=1.0))
+    assert fit.params["sigma"] == pytest.approx(linear.params["sigma"], rel=1e-4)
+    assert fit.std_err["sigma"] == pytest.approx(linear.std_err["sigma"], rel=1e-3)
+
+
+def test_heavy_tailed_noise_has_its_level_and_its_tails_estimated():
+    model, noise = jd.OrnsteinUhlenbeck(1.0, 0.0, 1.0), jd.StudentT(0.5, 4.0)
+    y = jd.simulate(model, noise, key=jax.random.key(0), n=1000, dt=0.1).y
+    fit = jd.fit(type(model), y, dt=0.1, noise=jd.StudentT(), fixed={"mean": 0.0})
+    errors = fit.estimate - np.array([1.0, 1.0, 0.5, 4.0])
+    assert fit.status == jd.Status.CONVERGED
+    assert (np.abs(errors) < 3 * np.sqrt(np.diag(fit.cov))).all()
 
 
 def test_each_member_of_a_batch_gets_the_filter_that_it_would_get_alone(well):

@@ -23,6 +23,7 @@ nav:
       - The paper: paper.md
   - Reference:
       - API: api.md
+      - Speed: speed.md
       - Benchmarks: benchmarks.md
       - Contributing: contributing.md
 

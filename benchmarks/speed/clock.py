@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import psutil
 
+_SLOW = 100.0  # seconds, of which compilation is so little that a second call would add nothing
+
 
 class Timing(NamedTuple):
     cold: float
@@ -27,6 +29,8 @@ def once(call):
 def timed(call, patience=2.0):
     """A first call, then the median of as many as fit in `patience` seconds."""
     cold, result = once(call)
+    if cold > _SLOW:
+        return Timing(cold, cold, result)
     warm = [once(call)[0]]
     while sum(warm) < patience and len(warm) < 50:
         warm.append(once(call)[0])

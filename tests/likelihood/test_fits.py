@@ -186,8 +186,8 @@ def test_a_fit_is_differentiable_in_the_data():
         return jnp.stack([*fit.estimate, *fit.std_err.values(), fit.loglik])
 
     y, push = noisy_ou(0, 0.5), np.random.default_rng(1).standard_normal(ROWS)
-    differences = (results(y + 1e-2 * push) - results(y - 1e-2 * push)) / 2e-2
-    assert jax.jvp(results, (y,), (push,))[1] == pytest.approx(differences, rel=0.02)
+    differences = np.asarray(results(y + 1e-2 * push) - results(y - 1e-2 * push)) / 2e-2
+    np.testing.assert_allclose(jax.jvp(results, (y,), (push,))[1], differences, rtol=0.02)
 
 
 def test_prices_with_gaps_match_a_kalman_filter_of_their_logarithms():

@@ -17,6 +17,8 @@ CKLS = jd.CKLS(1.0, 1.0, 0.5, 0.7)
         (CKLS, jd.Contrast(), jd.Gaussian(0.1)),
         (CKLS, jd.Contrast(jd.Exact()), jd.Gaussian()),
         (CKLS, jd.Likelihood(), jd.Gaussian()),
+        (CKLS, jd.Likelihood(jd.Euler()), jd.Gaussian(0.1)),
+        (jd.CIR(1.0, 1.0, 0.5), jd.Likelihood(), None),
         (jd.OrnsteinUhlenbeck(1.0, 0.0, 0.5), jd.Likelihood(), jd.Gaussian()),
     ],
 )

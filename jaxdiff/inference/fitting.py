@@ -21,9 +21,10 @@ from ..numerics.batching import (
 )
 from ..numerics.tracing import is_traced
 from ..series import Series, read_batch, read_series
-from .core import Plan, estimate_each, estimate_one
+from .core import Plan
 from .planning import ESTIMATED_GAUSSIAN, make_plan, raise_on_fault
 from .result import Fit
+from .scheduling import estimate_each, estimate_one
 from .screening import first_fault, series_faults
 
 

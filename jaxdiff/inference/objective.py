@@ -17,9 +17,10 @@ from ..numerics.newton import newton_step
 from ..numerics.tracing import is_traced
 from ..parameters import ParameterSpace
 from ..series import Labels, Series, read_series
-from .core import conclude, on_host, pose_one, rung_to_retry
+from .core import conclude, pose_one
 from .planning import ESTIMATED_GAUSSIAN, make_plan, raise_on_fault
 from .result import Fit
+from .scheduling import on_host, posed, rung_to_retry
 from .screening import first_fault, series_faults
 
 _NEAR_ENOUGH = 0.3  # standard errors from the minimum, for a user's loop to count as converged
@@ -86,9 +87,9 @@ def objective(
     plan.method.check_has_loss(plan.space)
     if not is_traced(arranged):
         raise_on_fault(first_fault(series_faults(plan.space, arranged)))
-    problem, fault = pose_one(plan.space, arranged, plan.method.outlier_share)
+    problem, fault = posed(pose_one, plan, arranged)
     raise_on_fault(fault)
-    problem, method = dataclasses.replace(problem, series=arranged), plan.method
+    method = plan.method
     problem, rung = (problem, method.rung) if is_traced(plan, problem) else method.routed(problem)
     while rung != NO_RUNG:
         method = method.at_rung(int(rung))

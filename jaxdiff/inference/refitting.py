@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def refit(fit: "Fit", series: Series | None = None, method: Method | None = None) -> "Fit":
     """Fit again from the start. A series of the same padded shape needs no new compilation."""
-    from .core import Plan, estimate_one  # which imports `Fit`, whose methods lead here
+    from .core import Plan  # which imports `Fit`, whose methods lead here
+    from .scheduling import estimate_one
 
     space, series = unstarted(fit.space), series or fit.data
     method, arranged = (method or fit.asked or fit.method).adapted(space, series)

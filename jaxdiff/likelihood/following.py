@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,23 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
-from numpy.polynomial import hermite_e
 
 from ..models import Diffusion
 from ..numerics.tracing import frozen
 from ..transitions import Exact, Transition
-from .guide import Guide, guide, span, windows
+from .guide import span
 from .initial import Initial
-from .kalman import Normal
 from .kernel import Kernel
+from .placing import Placer, Rule, widened, window_depth
 from .posterior import Cloud, Posterior, Summary, normal_score
 from .span import outer_range, touching
-from .track import Errors, Track, column
+from .track import Errors, Track
 from .window import Walls, window_rule
 
 _BLOCK = 64  # rows whose transition matrices are built at once
 _TINY = 1e-200
-_IMPOSSIBLE = -1e6  # a log-density
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +60,12 @@ class Following:
         self, model: Diffusion, errors: Errors | None, track: Track, initial: Initial
     ) -> Float[Array, "paths time"]:
         chain, track = _Chain.of(self, model, errors, track, initial)
+        placer = chain.placer
 
         def path(track: Track) -> Array:
-            laws = chain.guide(track)
-            rule = (
-                chain.normal_rule(track, laws) if self.normal else chain.place(track, laws.cavity)
-            )
+            if self.normal:
+                return chain.run(track, placer.place_normally(track))[0]
+            rule = placer.place(track, placer.guide(track).cavity)
             return chain.run(track, rule)[0]
 
         return chain.thin(jax.lax.map(path, track))
@@ -84,14 +81,6 @@ class Following:
         layout = dataclasses.replace(self, nodes=2 * max(self.nodes, 20), normal=False)
         chain, track = _Chain.of(layout, model, errors, track, initial)
         return chain.thin(jax.lax.map(lambda track: chain.posterior(track, levels), track))
-
-
-class _Rule(NamedTuple):
-    """Each row's nodes; their weights, noise density included; and their spacing in U."""
-
-    x: Float[Array, "time nodes"]
-    log_weights: Float[Array, "time nodes"]
-    spacing: Float[Array, " time"] | None
 
 
 class _Chain(NamedTuple):
@@ -115,7 +104,7 @@ class _Chain(NamedTuple):
         """The chain, and the track with its sub-steps as rows that were not observed."""
         still_model, still_errors, still = frozen((model, errors, track))
         ends = outer_range(
-            still_model, still_errors, still, 2 * _depth(layout), 2 * still.gaps.max()
+            still_model, still_errors, still, 2 * window_depth(layout.nodes), 2 * still.gaps.max()
         )
         if model.is_linear:
             layout = dataclasses.replace(layout, substeps=1)
@@ -125,81 +114,16 @@ class _Chain(NamedTuple):
         kernel = Kernel.of(model, layout.transition, layout.closed, ends, track.steps.max(), size)
         return cls(layout, errors, initial, kernel, walls), track
 
+    @property
+    def placer(self) -> Placer:
+        return Placer(self.layout.nodes, self.errors, self.kernel.table, self.walls)
+
     def thin(self, rows: Any) -> Any:
         """Drop the sub-steps."""
         return jax.tree.map(lambda a: a[:, self.layout.substeps - 1 :: self.layout.substeps], rows)
 
-    def guide(self, track: Track) -> Guide:
-        inputs = frozen((self.kernel.table, self.errors, track, self.walls.ends))
-        return guide(*inputs, passes=2 if self.layout.normal else 4)
-
-    def place(self, track: Track, law: Normal) -> _Rule:
-        """Nodes for the product of `law` and each row's noise density."""
-        rule = _map_blocks(jax.checkpoint(lambda rows: self._rule(*rows)), (track, law))
-        return _Rule(*rule)
-
-    def normal_rule(self, track: Track, laws: Guide) -> _Rule:
-        assert self.errors is not None
-        table, errors, still = frozen((self.kernel.table, self.errors, track))
-        site, seen = table.at(laws.state), track.observed
-        volatility = jnp.exp(site.log_volatility)
-        # As offsets from the observation, which stay exact however narrow the noise is.
-        expected = laws.state - still.y + volatility * (laws.cavity.mean - site.lamperti)
-        evidence = Normal(jnp.zeros(()), jnp.where(seen, errors.sd(still.y_sd) ** -2, 0.0))
-        law = Normal(expected, laws.cavity.precision / volatility**2).times(evidence)
-        sd = jnp.minimum(law.sd, jnp.ptp(self.walls.ends))[:, None]
-        nodes, weights = hermite_e.hermegauss(self.layout.nodes)
-        offsets = law.mean[:, None] + sd * nodes
-        x = still.y[:, None] + offsets
-        inside = jnp.clip(x, *self.walls.ends)
-        noise = self.errors.log_density((track.y - still.y)[:, None] - offsets, column(track.y_sd))
-        noise = jnp.where(seen[:, None], jnp.where(x == inside, noise, _IMPOSSIBLE), 0.0)
-        return _Rule(inside, jnp.log(sd) + (np.log(weights) + nodes**2 / 2) + noise, None)
-
-    def _rule(self, track: Track, law: Normal) -> tuple[Array, Array, Array]:
-        table, seen = frozen(self.kernel.table), track.observed[:, None]
-        if self.errors is None:
-            low, high = _widened(span(table, law, _depth(self.layout)), self.walls.ends)
-            plain = self._inside(low, high)
-            x, dx = window_rule(low, high, low, high - low, plain, self.walls, self.layout.nodes)
-            log_weights = jnp.where(seen, -np.log(self.layout.nodes), jnp.log(dx))
-            x, dx = jnp.where(seen, track.y[:, None], x), jnp.where(seen, 0.0, dx)
-        else:
-            x, dx = self._noisy_nodes(self.errors, track, law)
-            error = jnp.where(seen, track.y[:, None] - x, 0.0)
-            noise = jnp.maximum(self.errors.log_density(error, column(track.y_sd)), _IMPOSSIBLE)
-            log_weights = jnp.log(dx) + jnp.where(seen, noise, 0.0)
-
-        site, widths, weights = frozen((table.at(x), dx, log_weights))
-        distances = (site.lamperti - law.mean[:, None]) ** 2 * law.precision[:, None]
-        masses = jax.nn.softmax(weights - distances / 2, axis=1)
-        spacing = jnp.sqrt((masses * (widths / jnp.exp(site.log_volatility)) ** 2).sum(1))
-        return x, log_weights, spacing
-
-    def _noisy_nodes(self, errors: Errors, track: Track, law: Normal) -> tuple[Array, Array]:
-        table, still_errors, still = frozen((self.kernel.table, errors, track))
-        ends, depth = self.walls.ends, _depth(self.layout)
-        if not errors.is_smooth:  # the guide is only roughly right
-            law = law._replace(precision=0.75 * law.precision)
-        found = _widened(windows(table, still_errors, still, law, ends, depth), ends)
-        # Ends that the noise sets move with it, so that its level may go to zero smoothly.
-        sd = errors.sd(track.y_sd)
-        offsets = (found - still.y) / frozen(sd)
-        at_support = jnp.abs(offsets + errors.reach(700.0)[::-1, None]) < 1e-6
-        narrow = jnp.diff(table.at(found).lamperti, axis=0) ** 2 * law.precision < 4 * depth
-        inside = self._inside(*found)
-        tied = track.observed & (at_support | (narrow & inside))
-        low, high = jnp.where(tied, track.y + sd * offsets, found)
-        plain = inside & (errors.is_smooth | ~track.observed)
-        y, sd = jnp.where(track.observed, track.y, low), jnp.where(track.observed, sd, high - low)
-        return window_rule(low, high, y, sd, plain, self.walls, self.layout.nodes)
-
-    def _inside(self, low: Array, high: Array) -> Array:
-        margin = 1e-3 * (high - low)
-        return (low - margin > self.walls.ends[0]) & (high + margin < self.walls.ends[1])
-
     def run(
-        self, track: Track, rule: _Rule, marginal: bool = False
+        self, track: Track, rule: Rule, marginal: bool = False
     ) -> tuple[Array, Float[Array, "time nodes"]]:
         """Each row's log-density, and the filter's masses, which are `marginal` laws if asked."""
         first = jnp.argmax(track.observed)
@@ -221,9 +145,8 @@ class _Chain(NamedTuple):
             return mass, (jnp.zeros(size), jnp.zeros((size, len(mass))))
 
         def unless_padding(mass: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
-            return jax.lax.cond(
-                inputs[0] <= last, jax.checkpoint(self._cross), skip, mass, inputs[1]
-            )
+            top, rows = inputs
+            return jax.lax.cond(top <= last, jax.checkpoint(self._cross), skip, mass, rows)
 
         inputs = np.arange(0, len(track.y), size), blocks
         gains, masses = jax.lax.scan(unless_padding, start, inputs)[1]
@@ -231,9 +154,8 @@ class _Chain(NamedTuple):
         # What a missing row's window cuts off belongs to the next observation.
         def settle(pending: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             gain, observed = row
-            return jnp.where(observed, 0.0, pending + gain), jnp.where(
-                observed, pending + gain, 0.0
-            )
+            due = jnp.where(observed, pending + gain, 0.0)
+            return pending + gain - due, due
 
         terms = jax.lax.scan(settle, logsumexp(opening), (gains.ravel(), track.observed))[1]
         return terms, masses.reshape(rule.x.shape)
@@ -258,24 +180,23 @@ class _Chain(NamedTuple):
 
         masses, scales = jax.lax.scan(advance, mass, jnp.arange(len(moving)))[1]
         totals = jnp.maximum(masses.sum(1), 1e-6)
-        gains = (
-            jnp.where(moving, shift, 0.0) + jnp.log(scales) + jnp.diff(jnp.log(totals), prepend=0.0)
-        )
+        gains = jnp.log(scales) + jnp.diff(jnp.log(totals), prepend=0.0)
+        gains += jnp.where(moving, shift, 0.0)
         masses /= totals[:, None]
         return masses[-1], (gains, masses)
 
     def posterior(self, track: Track, levels: Array) -> Posterior:
-        laws = self.guide(track)
+        laws = self.placer.guide(track)
 
         def summary(x: Array, masses: Array) -> Summary:
             return jax.vmap(lambda cloud: cloud.summary(levels))(Cloud(x, masses))
 
         # The derivative in a node's log-weight is its probability given every row.
-        wide = self.place(track, laws.cavity)
+        wide = self.placer.place(track, laws.cavity)
         smoothed = jax.grad(lambda w: self.run(track, wide._replace(log_weights=w))[0].sum())(
             wide.log_weights
         )
-        rule = self.place(track, laws.predicted)
+        rule = self.placer.place(track, laws.predicted)
         filtered = self.run(track, rule, marginal=True)[1]
         rows = jnp.arange(len(track.y))
         # From the last observation on, the two laws are the same.
@@ -283,7 +204,7 @@ class _Chain(NamedTuple):
         smoothed_x = jnp.where(settled[:, None], rule.x, wide.x)
         smoothed = jnp.where(settled[:, None], filtered, smoothed)
 
-        low, high = _widened(span(self.kernel.table, laws.predicted, 30.0), self.walls.ends)
+        low, high = widened(span(self.kernel.table, laws.predicted, 30.0), self.walls.ends)
         y = jnp.where(track.observed, track.y, low)
         margin = (high - low) / 8  # keeps an outlier's tail in view
         low, high = jnp.clip(
@@ -305,23 +226,3 @@ class _Chain(NamedTuple):
         inputs = (track._replace(y=y), *before, low, high)
         residuals = jax.lax.map(residual, inputs, batch_size=_BLOCK)
         return Posterior(summary(rule.x, filtered), summary(smoothed_x, smoothed), residuals)
-
-
-def _map_blocks(function: Callable[[Any], Any], rows: Any) -> Any:
-    """Apply a function of many rows to a few at a time, to bound its memory."""
-    size = math.gcd(len(jax.tree.leaves(rows)[0]), 4 * _BLOCK)
-    blocks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), rows)
-    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), jax.lax.map(function, blocks))
-
-
-def _depth(layout: Following) -> float:
-    """More nodes also reach further, so that comparing two layouts checks the windows too."""
-    return 11 + 1.8 * math.sqrt(layout.nodes)
-
-
-def _widened(bounds: Float[Array, "2 time"], ends: Array) -> Float[Array, "2 time"]:
-    """Windows that a wall squeezed to nothing get a sliver of width back."""
-    sliver = 1e-9 * (ends[1] - ends[0])
-    return jnp.stack(
-        [jnp.minimum(bounds[0], ends[1] - sliver), jnp.maximum(bounds[1], ends[0] + sliver)]
-    )

@@ -18,9 +18,10 @@ from ..parameters import ParameterSpace
 from ..series import Series
 from ..transitions import Exact, Transition
 from .criterion import Findings, NegativeLoglik
+from .demands import Demands, Survey
 from .initial import Initial
 from .kalman import Kalman
-from .ladder import Demands, Layout, Survey, first_suitable, general_rung, ladder
+from .ladder import Layout, first_suitable, general_rung, ladder, next_suitable
 from .search import search
 from .track import Errors, Track
 
@@ -130,7 +131,7 @@ class Likelihood(Method):
             return NO_RUNG
         if findings.demands is None:
             return self.rung + 1
-        return first_suitable(self.layouts, findings.demands, self.rung + 1)
+        return next_suitable(self.layouts, findings.demands, self.rung)
 
     def at_rung(self, rung: int) -> Self:
         return dataclasses.replace(self, rung=rung)

@@ -12,7 +12,8 @@ from ..numerics.driver import Minimum, Vector, differentiable, minimise
 from ..numerics.linear import solve_positive
 from ..numerics.secant import Descent
 from ..numerics.tracing import frozen, select
-from .criterion import NegativeLoglik, Probe
+from .criterion import NegativeLoglik
+from .curvature import Probe, probed, stencil
 from .initial import signal_share
 
 _Outcome = tuple[Minimum, Probe | None]
@@ -60,7 +61,7 @@ def _descend_and_probe(criterion: NegativeLoglik, start: Vector) -> _Outcome:
 
     def step(carry: tuple[Descent, Probe, Array]) -> tuple[Descent, Probe, Array]:
         descent, probe, visited = carry
-        nearby = criterion.stencil(descent.minimum.z)[visited]
+        nearby = stencil(criterion, descent.minimum.z)[visited]
         scores, terms = criterion.scores(jnp.where(descent.unfinished, descent.trial, nearby))
         advanced = descent.advanced(criterion.local_from(scores, terms), count, powers)
         going = advanced.unfinished & ~criterion.outgrown(advanced.base.z)
@@ -87,7 +88,7 @@ def _differentiable_probe(site: tuple[NegativeLoglik, Vector], probe: Probe) -> 
 
 @_differentiable_probe.def_jvp
 def _probe_again(primals: Any, tangents: Any) -> tuple[Probe, Probe]:
-    return eqx.filter_jvp(NegativeLoglik.probed, primals[0], tangents[0])
+    return eqx.filter_jvp(probed, primals[0], tangents[0])
 
 
 def _within_reach(criterion: NegativeLoglik, z: Vector) -> Vector:

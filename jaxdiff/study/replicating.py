@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from ..inference.core import Plan, estimate_each
+from ..inference.core import Plan
 from ..inference.result import Fit
+from ..inference.scheduling import estimate_each
 from ..numerics.batching import chunk_size, map_chunks, require_memory, workers
 from ..numerics.compiling import compiled
 from ..series import Series

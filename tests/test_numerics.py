@@ -64,5 +64,7 @@ def test_a_flat_direction_is_named():
 def test_special_functions_match_scipy():
     angles = np.linspace(-50, 50, 1001)
     np.testing.assert_allclose(cos_sin(angles), [np.cos(angles), np.sin(angles)], atol=1e-13)
-    order, z = np.array([-0.9, 0.0, 7.0, 60.0])[:, None], np.geomspace(1e-2, 1e5, 30)
-    np.testing.assert_allclose(log_bessel_ive(order, z), np.log(special.ive(order, z)), atol=1e-8)
+    z = np.append(np.geomspace(1e-2, 1e5, 30), np.linspace(10, 25, 16))
+    for order in -0.9, 0.0, 7.0, 19.0, 60.0:
+        expected = np.log(special.ive(order, z))
+        np.testing.assert_allclose(log_bessel_ive(order, z), expected, rtol=0, atol=1e-11)

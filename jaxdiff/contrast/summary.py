@@ -83,9 +83,9 @@ def covariance(
         products = kernel @ level
         each: Any = sum(products[:, :, k] * increment[:, k] for k in range(increment.shape[1]))
         each = each.reshape(-1, each.shape[-1]) if each_lag else sum(jnp.unstack(each, axis=1))
-        return each.reshape(len(each), -1, group).sum(-1).T
+        return each.reshape(len(each), -1, group).sum(-1)
 
-    grouped = _map_blocks(scores, series, nodes)
+    grouped = _map_blocks(scores, series, nodes).swapaxes(1, 2)  # after, so that sums vectorise
     total = long_run_variance(
         grouped.reshape(-1, grouped.shape[-1]),
         series.lengths.sum() / group,

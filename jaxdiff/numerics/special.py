@@ -1,12 +1,18 @@
 """Functions that JAX lacks, or that run slowly in it on the CPU."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, logsumexp
+from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Complex, Float
+
+# With these, the Bessel function is good to about 1e-12 on both sides of the radius.
+_DEBYE_RADIUS = 20.0
+_DEBYE_TERMS = 12
+_SERIES_TERMS = 33
 
 
 def exprel(x: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
@@ -25,18 +31,40 @@ def complex_gammaln(z: Complex[Array, "..."]) -> Complex[Array, "..."]:
     return stirling - jnp.log(z[..., None] + np.arange(shift)).sum(-1)
 
 
-def log_bessel_ive(order: Float[ArrayLike, "..."], z: Float[Array, "..."]) -> Float[Array, "..."]:
+def log_bessel_ive(order: Float[ArrayLike, ""], z: Float[Array, "..."]) -> Float[Array, "..."]:
     """log(I_order(z) exp(-z)), for order > -1 and z > 0.
 
-    The power series is summed about its largest term. Where that peak is wide, every
-    `stride`-th term gives the same sum to rounding, so the cost is fixed.
+    It is the power series near the origin and Debye's expansion elsewhere. Both are polynomials
+    whose coefficients depend on the order alone, so they are worked out once for all of `z`.
     """
-    order, z = (a[..., None] for a in jnp.broadcast_arrays(order, z))
-    peak = (jnp.hypot(order, z) - order) / 2
-    stride = jnp.maximum(jnp.floor(jnp.sqrt(peak) / 2), 1.0)
-    j = jnp.maximum(jnp.floor(peak) - 24 * stride, 0.0) + stride * np.arange(56)
-    terms = (2 * j + order) * jnp.log(z / 2) - gammaln(j + 1) - gammaln(j + order + 1)
-    return logsumexp(terms - z + jnp.log(stride), axis=-1)
+    radius = jnp.hypot(order, z)
+    near = radius < _DEBYE_RADIUS
+
+    j = np.arange(1, _SERIES_TERMS)
+    coefficients = jnp.cumulative_prod(1 / (j * (order + j)), include_initial=True)
+    series = jnp.polyval(coefficients[::-1], jnp.where(near, z * z / 4, 0.0))
+    by_series = order * jnp.log(z / 2) - z - gammaln(order + 1)
+
+    scale, table = jnp.maximum(order, 1.0), _debye_table()
+    k, m = (np.arange(size) for size in table.shape[1:])
+    monomials = jnp.outer(scale ** -k.astype(float), (order / scale) ** (2 * m))
+    expansion = jnp.polyval(jnp.tensordot(table, monomials), jnp.where(near, 0.0, scale / radius))
+    by_debye = order**2 / (radius + z) + order * jnp.log(z / (order + radius))
+
+    factor = jnp.where(near, series, expansion / jnp.sqrt(2 * np.pi * radius))
+    return jnp.where(near, by_series, by_debye) + jnp.log(factor)
+
+
+@functools.cache
+def _debye_table() -> Float[np.ndarray, "powers terms terms"]:
+    """The coefficient of order^2m / radius^(k + 2m) in term k, by falling power of the radius."""
+    p, term = np.polynomial.Polynomial([0, 1]), np.polynomial.Polynomial([1])
+    table = np.zeros((3 * _DEBYE_TERMS - 2, _DEBYE_TERMS, _DEBYE_TERMS))
+    for k in range(_DEBYE_TERMS):
+        m = np.arange(k + 1)
+        table[k + 2 * m, k, m] = term.coef[k::2]
+        term = p**2 * (1 - p**2) * term.deriv() / 2 + ((1 - 5 * p**2) * term).integ() / 8
+    return table[::-1]
 
 
 @jax.custom_jvp

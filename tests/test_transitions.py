@@ -118,6 +118,26 @@ def test_characteristic_function_matches_the_closed_form(transition, dt):
     assert np.abs(coarse.value - expected).max() < max(1e-3, np.abs(np.array(coarse.errors)).max())
 
 
+def test_the_finest_automatic_series_holds_where_the_volatility_is_large():
+    class Gompertz(jd.Diffusion):
+        sigma: float = jd.positive()
+        domain = (0.0, np.inf)
+
+        def drift(self, x):
+            return -0.4 * x * jnp.log(x)
+
+        def volatility(self, x):
+            return self.sigma * x
+
+    x, dt, v = jnp.array([0.3, 1.0, 2.0]), 1.4, Frequencies(jnp.array([3.0]), 3)
+    z, weights = hermite_e.hermegauss(120)
+    slope = np.exp(-0.4 * dt)
+    logs = slope * (np.log(x)[:, None] + 0.05) - 0.05 + np.sqrt(0.05 * (1 - slope**2)) * z
+    expected = np.exp(1j * v.values[..., None] * (np.exp(logs) - x[:, None])) @ weights
+    found = characteristic(jd.Hermite(), Gompertz(0.2), 64, x, jnp.array([dt]), v)
+    np.testing.assert_allclose(found.value, expected / weights.sum(), atol=1e-4)
+
+
 @eqx.filter_jit
 def characteristic(transition, model, nodes, *arguments):
     grid = Grid.over(model.support, jnp.array(0.05), jnp.array(3.2), nodes)

@@ -90,25 +90,26 @@ class Dynamax(Peer):
         return -filtered.marginal_loglik / y.size
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _fit_with_errors(self, ys):
-        def fit_one(y):
-            loss = functools.partial(self._loss, y=y)
-            z = _lbfgs(loss, jnp.log(_START * jnp.array(self.truth)))
-            cov = jnp.linalg.inv(jax.hessian(loss)(z) * y.size)
-            return jnp.exp(z), jnp.exp(z) * jnp.sqrt(jnp.diag(cov))
+    def by_optax(self, y):
+        return _lbfgs(functools.partial(self._loss, y=y), np.log(_START * np.array(self.truth)))
 
-        return jax.lax.map(fit_one, ys, batch_size=32)
+    def by_scipy(self, y):
+        """The least that there is to compile: one gradient."""
+        gradient = jax.jit(jax.value_and_grad(self._loss))
+        start = np.log(_START * np.array(self.truth))
+        return optimize.minimize(gradient, start, (y,), "L-BFGS-B", jac=True).x
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def with_errors(self, z, y):
+        cov = jnp.linalg.inv(jax.hessian(self._loss)(z, y) * y.size)
+        return jnp.exp(z), jnp.exp(z) * jnp.sqrt(jnp.diag(cov))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _fit_each(self, ys):
+        return jax.lax.map(lambda y: self.with_errors(self.by_optax(y), y), ys, batch_size=32)
 
     def fit(self, ys):
-        return jax.device_get(self._fit_with_errors(ys))[0]
-
-    def fit_without_errors(self, y):
-        """The least that there is to compile: one gradient, for SciPy's optimiser."""
-        gradient, start = (
-            jax.jit(jax.value_and_grad(self._loss)),
-            np.log(self.truth) + np.log(_START),
-        )
-        return np.exp(optimize.minimize(gradient, start, (y,), "L-BFGS-B", jac=True).x)
+        return jax.device_get(self._fit_each(ys))[0]
 
     @functools.partial(jax.jit, static_argnums=(0, 1, 2))
     def simulate(self, n, paths):

@@ -22,15 +22,18 @@ def first_fits(name, method, y, cache=None):
     return once(lambda: fit(y))[0], once(lambda: [fit(y[:n]) for n in lengths])[0]
 
 
-def first_dynamax_fit(y, with_errors):
+def first_dynamax_fit(y, optimiser):
+    """The seconds until it has the estimates, and until it has their standard errors too."""
     peer = CASES["well"].peer
-    return once(lambda: peer.fit(y[None]) if with_errors else peer.fit_without_errors(y))[0]
+    seconds, z = once(lambda: getattr(peer, f"by_{optimiser}")(y))
+    return seconds, seconds + once(lambda: peer.with_errors(z, y))[0]
 
 
 def compilation():
-    row("workload", "who", "first fit, s", "from the cache, s", "50 lengths, in first fits")
-    for who, with_errors in ("dynamax", True), ("dynamax, no standard errors", False):
-        row("well", who, in_new_process(first_dynamax_fit, CASES["well"].series(), with_errors))
+    row("dynamax's optimiser", "first estimates on well, s", "with standard errors, s")
+    for optimiser in "optax", "scipy":
+        row(optimiser, *in_new_process(first_dynamax_fit, CASES["well"].series(), optimiser))
+    row("workload", "method", "first fit, s", "from the cache, s", "50 lengths, in first fits")
     for name in "well", "ou":
         for method in METHODS:
             job = functools.partial(in_new_process, first_fits, name, method, CASES[name].series())

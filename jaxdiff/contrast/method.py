@@ -15,7 +15,8 @@ from ..numerics.driver import Minimum, Vector, minimise
 from ..numerics.tracing import is_traced
 from ..parameters import ParameterSpace
 from ..series import Series
-from ..transitions import Hermite, Transition
+from ..transitions import Exact, Hermite, Transition
+from ..transitions.hermite import WHOLE_SERIES
 from . import tuning
 from .distance import Comparison, Distance
 from .equations import Equations, for_unknown_noise
@@ -99,10 +100,11 @@ class Contrast(Method):
         def listed(values: Any) -> str:
             return ", ".join(f"{value:.3g}" for value in np.asarray(values))
 
-        transition = type(self.transition).__name__
-        if isinstance(self.transition, Hermite):
-            centring = "centred" if self.transition.centred else "uncentred"
-            transition = f"Hermite series of order {self.transition.order}, {centring}"
+        used = self._plain_transition
+        transition = type(used).__name__
+        if isinstance(used, Hermite):
+            centring = "centred" if used.centred else "uncentred"
+            transition = f"Hermite series of order {used.order}, {centring}"
         return {
             "transition": transition,
             "lags": ", ".join(map(str, np.asarray(self.lags))),
@@ -110,6 +112,14 @@ class Contrast(Method):
             "bandwidths": listed(self.bandwidth) + ", resistant to outliers" * self.resistant,
             "window": " to ".join(f"{end:.4g}" for end in np.asarray(self.window)),
         }
+
+    @property
+    def _plain_transition(self) -> Transition:
+        """The transition as a user would ask for it: an order that a fit reported is an array."""
+        if not isinstance(self.transition, Hermite):
+            return self.transition
+        order, centred = self.transition.order, self.transition.centred
+        return Exact() if order == WHOLE_SERIES else Hermite(order, centred)
 
     def _resolution(self) -> tuning.Resolution:
         return tuning.Resolution(
@@ -132,10 +142,7 @@ class Contrast(Method):
                 "One lag cannot tell the noise from the volatility. Give the noise level, as in "
                 "Gaussian(sd=...), or use several lags, as Contrast() does."
             )
-        transition = self.transition
-        if isinstance(transition, Hermite):  # an order that a fit reported is an array
-            transition = Hermite(transition.order, transition.centred)
-        return self._with(transition=transition), on_regular_grid(series)
+        return self._with(transition=self._plain_transition), on_regular_grid(series)
 
     def check_has_loss(self, space: ParameterSpace) -> None:
         if space.is_noise.any():

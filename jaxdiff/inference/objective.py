@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -110,7 +111,9 @@ def _criterion(method: Method, problem: Problem) -> Criterion:
 
 @compiled
 def _loss(criterion: Criterion, z: Vector) -> Float[Array, ""]:
-    return criterion.loss(z)
+    # In a caller's `jit` the data are constants, which XLA would spend seconds on folding.
+    arrays, rest = eqx.partition(criterion, eqx.is_array)
+    return eqx.combine(jax.lax.optimization_barrier(arrays), rest).loss(z)
 
 
 @compiled

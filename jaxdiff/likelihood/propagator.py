@@ -50,9 +50,8 @@ def exponentials(matrix: Matrix, halvings: int) -> Float[Array, "halvings+1 node
     """
     identity = jnp.eye(len(matrix))
     resolvent = inverse(identity - _POLE * matrix / 2**halvings)
-
-    def horner(total: Array, coefficient: Array) -> tuple[Array, None]:
-        return (total + coefficient * identity) @ resolvent, None
-
-    first, _ = jax.lax.scan(horner, 0 * identity, jnp.asarray(_RESOLVENT_SERIES[::-1]))
-    return jax.lax.scan(lambda power, _: (power @ power, power), first, length=halvings + 1)[1]
+    square, (a, b, c, d, e) = resolvent @ resolvent, _RESOLVENT_SERIES
+    high = (c * identity + d * resolvent + e * square) @ square
+    first = (a * identity + b * resolvent + high) @ resolvent
+    rest = jax.lax.scan(lambda power, _: (power @ power,) * 2, first, length=halvings)[1]
+    return jnp.concatenate([first[None], rest])

@@ -1,6 +1,7 @@
 """Running many independent jobs in chunks, on every core and device."""
 
 import collections
+import functools
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,17 +19,22 @@ _CPU_CHUNK_BYTES = 2**25  # what stays in cache; larger chunks ran slower
 _CPU_CHUNK = 16
 
 
+@functools.cache
+def _host_memory() -> int:
+    return psutil.virtual_memory().total
+
+
 def device_memory() -> int:
     """The bytes that one local device can hold."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
-        return psutil.virtual_memory().total
+        return _host_memory()
     return device.memory_stats()["bytes_limit"]
 
 
 def require_memory(count: int, bytes_each: int, things: str, *, host: bool = False) -> None:
     """Refuse at once a request that cannot fit, and say what would."""
-    limit = psutil.virtual_memory().total if host else device_memory()
+    limit = _host_memory() if host else device_memory()
     if count * bytes_each > limit:
         raise MemoryError(
             f"{count:,} {things} need about {count * bytes_each / 1e9:,.0f} GB, and there are "

@@ -19,7 +19,10 @@ from .backward import Grid, hermite_coefficients, reach
 from .base import Characteristic, Frequencies, Transition
 from .exact import Exact
 
+WHOLE_SERIES = -1  # the order that a fit reports if it cut off nothing
+
 _HIGHEST = 16
+_HIGHEST_AUTOMATIC = 12  # beyond it, centring the moments can lose every digit
 _DENSITY_ORDER = 12
 _DENSITY_NODES = 48
 
@@ -62,7 +65,8 @@ class Hermite(Transition):
 
     Attributes:
         order: The last term kept, from 0 to 16. If left out, a contrast takes one at which the
-            truncation moves no estimate by a tenth of its standard error, and reports it.
+            truncation moves no estimate by a tenth of its standard error, and reports it. If
+            neither 8 nor 12 will do, it takes the series' sum, which is `Exact()`, and reports -1.
         centred: Whether to expand about the conditional mean and variance, which converges much
             faster. By default, only when `order` is left out.
     """
@@ -99,7 +103,10 @@ class Hermite(Transition):
         return norm.pdf(z) * (jnp.stack(_hermite_polynomials(z, order + 1)) @ series.eta) / width
 
     def _order_on(self, nodes: int) -> int:
-        return min(4 + 4 * (nodes // 16), _HIGHEST) if self.order is None else self.order
+        if self.order is not None:
+            return self.order
+        order = 4 + 4 * (nodes // 16)
+        return order if order <= _HIGHEST_AUTOMATIC else WHOLE_SERIES
 
     def settled(self, nodes: int) -> Self:
         order = jnp.array(self._order_on(nodes))
@@ -108,9 +115,10 @@ class Hermite(Transition):
     def characteristic(
         self, model: Diffusion, grid: Grid, x: Array, times: Array, v: Frequencies
     ) -> Characteristic:
-        if self.centred and model.is_linear:  # every term after the first is zero
-            return Exact().characteristic(model, grid, x, times, v)
         order = self._order_on(grid.size)
+        # A linear model's centred series ends with its first term.
+        if order == WHOLE_SERIES or (self.centred and model.is_linear):
+            return Exact().characteristic(model, grid, x, times, v)
         at_nodes = hermite_coefficients(model, grid, times, max(order, 2), grid.substeps)
         coefficients = grid.interpolation(x) @ at_nodes
         transform = _constant_volatility_transform if model.has_constant_volatility else _transform

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Complex, Float, Int
 from ..estimating import Assessment, Criterion
 from ..numerics.driver import Matrix, Vector
 from ..numerics.linear import solve_positive
-from ..numerics.sandwich import sandwich
 from ..parameters import ParameterSpace
 from ..series import Series
 from ..status import Status
@@ -49,8 +48,9 @@ class Comparison(eqx.Module):
         self, hessian: Matrix, gradient_cov: Matrix, pushes: Float[Array, "p errors"]
     ) -> Int[Array, ""]:
         """The status, given how much each numerical error could change the gradient."""
-        errors = jnp.sqrt(jnp.diag(sandwich(hessian, gradient_cov)[0]))
-        shifts = solve_positive(hessian, pushes) / errors[:, None]
+        # Forced, since a gross numerical error can itself make the Hessian indefinite.
+        inverse = solve_positive(hessian, jnp.eye(len(hessian)), force=True)
+        shifts = inverse @ pushes / jnp.sqrt(jnp.diag(inverse @ gradient_cov @ inverse))[:, None]
         status = jnp.where(
             (jnp.abs(shifts) > _TOLERATED_SHIFT).any(), Status.UNRESOLVED, Status.CONVERGED
         )

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..estimating import Problem
 from ..noise import Noise
 from ..sketch import Bins, Sketch
+from ..transitions.backward import reach
 from ..transitions.base import Frequencies
 
 _EDGE = 1.5  # the width of the window's edges, in noise sds; sharper ones would amplify the noise
@@ -141,8 +142,15 @@ def place_nodes(
     # Scaled so that an error in the mean costs what it would in a normal log-likelihood.
     unit = (smoothing * v**2 * jnp.exp(-signal[:, None, None] * v**2)).sum((1, 2))
     scale = lag_weights / (2 * sketch.variogram(times) * unit)
-    # The transition is needed wherever a pair starts, however little the window keeps of it.
-    least, most = jnp.clip(jnp.array([jnp.nanmin(series.y), jnp.nanmax(series.y)]), low, high)
+    # The transition is needed wherever a pair starts or ends, however little the window keeps of
+    # it: a grid cut short of a heavy tail biases the estimates. Outliers are beyond any path.
+    model = problem.space.unpack(problem.start)[0]
+    within = reach(model, model.support.clip(jnp.array([low, high]), edge / 10), times.max())
+    least, most = jnp.clip(
+        jnp.array([jnp.nanmin(series.y), jnp.nanmax(series.y)]),
+        jnp.minimum(low, within[0]),
+        jnp.maximum(high, within[1]),
+    )
     span = jnp.array(
         [jnp.minimum(window[0] - 1.5 * edge, least), jnp.maximum(window[1] + 1.5 * edge, most)]
     )

@@ -55,6 +55,6 @@ def sandwich(
     cov = bread @ gradient_cov @ bread
     # Where the loss is not convex, the largest inflations still point at the flat direction.
     inflation = jnp.diag(solve_positive(hessian / outer + 1e-12 * identity, identity, force=True))
-    concave = jnp.isnan(inverse).any() & ~(inflation < 0.01 * inflation.max())
+    concave = jnp.isnan(inverse).any() & ~(inflation < 0.1 * inflation.max())
     flat = (jnp.diag(inverse) > 1e9) | (jnp.diag(cov) * units**2 > 1e4) | (jnp.diag(hessian) == 0)
     return (cov + cov.T) / 2, flat | concave

@@ -214,10 +214,11 @@ def increment_characteristic(
     return resolvent_exponential(time * twisted, jnp.ones(grid.size, complex), 2 * grid.substeps)
 
 
-def reach(model: Diffusion, x0: Float[Array, ""], time: Float[Array, ""]) -> Float[Array, " 2"]:
+def reach(model: Diffusion, x0: Float[Array, "#2"], time: Float[Array, ""]) -> Float[Array, " 2"]:
     """The interval that the state leaves within `time` with a probability of about exp(-25).
 
-    It follows the likeliest escape each way until the time or the action runs out.
+    It follows the likeliest escape each way until the time or the action runs out. `x0` is
+    one start, or one for each way.
     """
     action, direction = 25.0, np.array([-1.0, 1.0])
 

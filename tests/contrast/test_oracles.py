@@ -10,6 +10,8 @@ from scipy import optimize, stats
 import jaxdiff as jd
 from jaxdiff.contrast.summary import deconvolve, spectrum_of, summarise
 from jaxdiff.contrast.tuning import Nodes, Resolution
+from jaxdiff.estimating import Problem
+from jaxdiff.inference.planning import make_plan
 from jaxdiff.series import as_series
 
 MODEL, TAU = jd.OrnsteinUhlenbeck(0.7, 0.0, 0.08**0.5), 0.008**0.5
@@ -115,3 +117,13 @@ def test_a_fit_is_differentiable_in_the_data(y):
     push = np.random.default_rng(0).normal(size=len(y))
     differences = (estimate(y + 1e-5 * push) - estimate(y - 1e-5 * push)) / 2e-5
     np.testing.assert_allclose(jax.jacrev(estimate)(y) @ push, differences, rtol=5e-3)
+
+
+def test_the_grid_covers_a_heavy_tail_but_not_an_outlier():
+    model, noise = jd.ThreeHalves(4.0, 0.5, 0.8), jd.Gaussian(0.02)
+    y = np.array(jd.simulate(model, noise, key=jax.random.key(0), n=50_000, dt=0.2).y)
+    plan, series = make_plan(model, as_series(y, dt=0.2), noise, jd.Contrast())
+    compare = eqx.filter_jit(lambda series: plan.method.compare(Problem.of(plan.space, series)))
+    clean = compare(series).nodes
+    assert clean.span[1] == y.max() > 1.1 * clean.x[-1]
+    assert compare(as_series(np.append(y[1:], 1e4), dt=0.2)).nodes.span[1] < 100

@@ -95,3 +95,25 @@ def test_a_convergence_warning_offers_a_remedy(monthly):
     assert caught[0].filename == __file__
     assert not found.converged
     assert "Leave `optimizer`" in " ".join(str(found.summary()).split())
+
+
+class Redundant(jd.Diffusion):
+    pull: float = jd.positive()
+    gain: float = jd.positive()
+    sigma: float = jd.positive()
+
+    def drift(self, x):
+        return -self.pull * self.gain * x
+
+    def volatility(self, x):
+        return self.sigma
+
+
+@pytest.mark.parametrize("method", [jd.Likelihood(), jd.Contrast()], ids=["likelihood", "contrast"])
+def test_parameters_that_only_their_product_reveals_are_named(method):
+    noise = jd.Gaussian(0.2)
+    y = jd.simulate(Redundant(1.0, 0.5, 0.4), noise, key=jax.random.key(0), n=500, dt=0.5).y
+    with pytest.warns(jd.ConvergenceWarning, match="pull, gain"):
+        fit = jd.fit(Redundant, y, dt=0.5, noise=noise, method=method)
+    assert fit.status == jd.Status.NOT_IDENTIFIED
+    assert list(fit.unidentified) == ["pull", "gain"]

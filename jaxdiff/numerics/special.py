@@ -47,7 +47,7 @@ def log_bessel_ive(order: Float[ArrayLike, ""], z: Float[Array, "..."]) -> Float
 
     scale, table = jnp.maximum(order, 1.0), _debye_table()
     k, m = (np.arange(size) for size in table.shape[1:])
-    monomials = jnp.outer(scale ** -k.astype(float), (order / scale) ** (2 * m))
+    monomials = jnp.outer(jnp.power(1 / scale, k), jnp.power(order / scale, 2 * m))
     expansion = jnp.polyval(jnp.tensordot(table, monomials), jnp.where(near, 0.0, scale / radius))
     by_debye = order**2 / (radius + z) + order * jnp.log(z / (order + radius))
 

@@ -16,6 +16,8 @@ BATCHES = {
     "well-coarse": (32, {"contrast": 256, "likelihood": 256}),
     "cir, no noise": (32, {"contrast": 256, "likelihood": 256}),
 }
+# A colour, and how far above its point a label goes.
+_STYLES = {"contrast": ("tab:blue", 12), "likelihood": ("tab:orange", -12)}
 
 
 def contest(name):
@@ -35,17 +37,21 @@ def contest(name):
     return results
 
 
-def main(output):
-    row("workload", "who", "batch, ms", "ratio", "alone, ms", "ratio", "error")
-    results = {name: contest(name) for name in BATCHES}
+def draw(results, path):
     figure = Figure(figsize=(11, 3), layout="constrained")
     for ax, (name, points) in zip(figure.subplots(1, 4, sharex=True), results.items(), strict=True):
-        for colour, (who, (each, _, error)) in zip(
-            ("0.4", "tab:blue", "tab:orange"), points.items(), strict=True
-        ):
-            ax.plot(1e3 * each, error, "o", color=colour, markersize=8, label=who)
+        for who, (each, _, error) in points.items():
+            colour, rise = _STYLES.get(who, ("0.4", 12))
+            ax.plot(1e3 * each, error, "o", color=colour, markersize=8)
+            place = {"textcoords": "offset points", "ha": "center", "va": "center"}
+            ax.annotate(who, (1e3 * each, error), (0, rise), color=colour, **place)
         ax.set(title=name, xscale="log", xlabel="ms a fit, in a batch")
+        ax.margins(x=0.2)
         ax.set_ylim(0, 1.25 * ax.get_ylim()[1])
-        ax.legend(frameon=False, loc="lower right", fontsize="small")
     figure.supylabel("relative error", fontsize="medium")
-    figure.savefig(output / "time-against-error.png", dpi=100)
+    figure.savefig(path, dpi=100)
+
+
+def main(output):
+    row("workload", "who", "batch, ms", "ratio", "alone, ms", "ratio", "error")
+    draw({name: contest(name) for name in BATCHES}, output / "time-against-error.png")

@@ -24,6 +24,7 @@ from .window import window_rule
 _REGULAR_HALVINGS = 7
 _IRREGULAR_HALVINGS = 14
 _NOISE_DEPTH = 24.0
+_WINDOW = 2**15  # rows whose densities are held at once, when smoothing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,19 +73,7 @@ class Grid:
         # Tails and gaps matter more here than in the likelihood, and this runs only once.
         layout = Grid(min(2 * self.nodes, 256), 4 * self.overlap, self.integrated)
         chain = _Chain.of(layout, model, errors, track, initial, gap)
-
-        def total(nudge: Array) -> tuple[Array, Array]:
-            terms, predicted = chain.run(track, nudge)
-            return terms.sum(), predicted
-
-        # The derivative in a row's weights is its state's density given all the other rows.
-        cavity, predicted = jax.grad(total, has_aux=True)(jnp.zeros((*track.y.shape, layout.nodes)))
-        rows = jax.tree.map(
-            lambda a: a.reshape(-1, *a.shape[2:]), (track.with_steps, predicted, cavity)
-        )
-        row_laws = chain.laws_between_nodes if self.integrated else chain.laws_at_nodes
-        laws = jax.lax.map(lambda row: row_laws(*row, levels=levels), rows, batch_size=64)
-        return jax.tree.map(lambda a: a.reshape(*track.y.shape, *a.shape[1:]), laws)
+        return track.map_windows(lambda rows: chain.laws(rows, levels), _WINDOW, layout.overlap)
 
 
 def range_depth(nodes: int) -> float:
@@ -193,6 +182,22 @@ class _Chain(NamedTuple):
 
         mass += (ticks - whole)[:, None] * (mass @ self.powers[0] - mass)
         return jax.lax.scan(apply, mass, (digits, self.powers))[0]
+
+    def laws(self, track: Track, levels: Array) -> Posterior:
+        def total(nudge: Array) -> tuple[Array, Array]:
+            terms, predicted = self.run(track, nudge)
+            return terms.sum(), predicted
+
+        # The derivative in a row's weights is its state's density given all the other rows.
+        cavity, predicted = jax.grad(total, has_aux=True)(
+            jnp.zeros((*track.y.shape, len(self.masses)))
+        )
+        rows = jax.tree.map(
+            lambda a: a.reshape(-1, *a.shape[2:]), (track.with_steps, predicted, cavity)
+        )
+        row_laws = self.laws_between_nodes if self.layout.integrated else self.laws_at_nodes
+        laws = jax.lax.map(lambda row: row_laws(*row, levels=levels), rows, batch_size=64)
+        return jax.tree.map(lambda a: a.reshape(*track.y.shape, *a.shape[1:]), laws)
 
     def laws_at_nodes(
         self, row: Track, predicted: Array, cavity: Array, *, levels: Array

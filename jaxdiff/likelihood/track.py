@@ -83,6 +83,24 @@ class Track(NamedTuple):
         axes = jax.tree.map(lambda rows: 0 if jnp.ndim(rows) else None, self)
         return jax.vmap(function, in_axes=(axes,))(self)
 
+    def map_windows(self, function: Callable[["Track"], Any], size: int, margin: int) -> Any:
+        """Apply a function of rows to `size` at a time, each with `margin` rows of context."""
+        width, stride = self.y.shape[1], size - 2 * margin
+        if width <= size:
+            return function(self)
+
+        def window(start: Array) -> Any:
+            def cut(rows: Array) -> Array:
+                return jax.lax.dynamic_slice_in_dim(rows, start, size, 1) if rows.ndim else rows
+
+            return function(jax.tree.map(cut, self))
+
+        starts = jnp.clip(jnp.arange(0, width, stride) - margin, 0, width - size)
+        owner = jnp.arange(width) // stride
+        place = jnp.arange(width) - starts[owner]
+        windows = jax.lax.map(window, starts)
+        return jax.tree.map(lambda values: values.swapaxes(0, 1)[:, owner, place], windows)
+
 
 class Errors(eqx.Module):
     """A noise law that is rescaled wherever a row has its own standard deviation."""

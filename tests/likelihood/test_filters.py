@@ -243,3 +243,13 @@ def test_states_and_residuals_match_the_kalman_smoother(layout, sd):
             errors = (value - truth)[0, seen[0] : ROWS].T / exact.sd[0, seen[0] : ROWS]
             assert np.abs(errors).max() < 0.03
     assert found.residuals[0, seen[1:]] == pytest.approx(expected.residuals[0, seen[1:]], abs=5e-3)
+
+
+def test_a_long_series_is_smoothed_without_seams():
+    rng, levels, rows = np.random.default_rng(0), jnp.array([0.5]), 70_000
+    y = ou_path(RATE, SIGMA, 0.5 * np.arange(rows), rng) + rng.normal(0, 0.3, rows)
+    found, exact = (
+        evaluate(nodes, model, jd.Gaussian(0.3), y, levels=levels, dt=0.5).smoothed
+        for nodes, model in ((Grid(32, 16, False), GENERAL), (Kalman(steady=False), LINEAR))
+    )
+    assert np.abs((found.mean - exact.mean) / exact.sd)[0, :rows].max() < 1e-3

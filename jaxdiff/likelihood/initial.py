@@ -9,11 +9,13 @@ from jaxtyping import Array, Bool, Float
 
 from ..models import Diffusion
 from ..numerics.quadrature import integrate
+from ..numerics.tracing import frozen
 from ..sketch import Sketch
 from .track import Errors, Track
 
 _MESH = np.linspace(-1, 1, 257)
 _MOST_ROWS = 16
+_STEEPEST = 1e100  # slope of a log-density
 _RAREST = 1e-4  # a tail probability
 _IMPLAUSIBLE = 3.7  # its normal score
 
@@ -52,9 +54,16 @@ class Initial(NamedTuple):
             t = self.centre + rising - falling
             return support.from_line(t), support.line_slope(t) * (rising + falling)
 
-        def slope(s: Array) -> Array:
+        def raw_slope(s: Array) -> Array:
             state, stretch = place(s)
             return 2 * model.drift_at(state) / model.volatility_at(state) ** 2 * stretch
+
+        def slope(s: Array) -> Array:
+            # Far out, an exponential drift overflows, and would make every derivative NaN.
+            value = frozen(raw_slope(s))
+            tame = jnp.abs(value) < _STEEPEST
+            wild = jnp.clip(value, -_STEEPEST, _STEEPEST)
+            return jnp.where(tame, raw_slope(jnp.where(tame, s, 0.0)), wild)
 
         # As far as a model's formulas can be trusted not to overflow, or round onto an end.
         far = 25.0 if support.high is not None else 45.0

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 import jaxdiff as jd
@@ -243,6 +243,26 @@ def test_states_and_residuals_match_the_kalman_smoother(layout, sd):
             errors = (value - truth)[0, seen[0] : ROWS].T / exact.sd[0, seen[0] : ROWS]
             assert np.abs(errors).max() < 0.03
     assert found.residuals[0, seen[1:]] == pytest.approx(expected.residuals[0, seen[1:]], abs=5e-3)
+
+
+def test_a_drift_that_overflows_far_out_leaves_the_stationary_law_differentiable():
+    class Stiffening(UserOU):
+        def drift(self, x):
+            return -jnp.sinh(self.rate * x)
+
+    def log_density(rate):
+        return Initial(True, jnp.array(0.0), jnp.array(1.0)).log_density(
+            Stiffening(rate, 1.0), jnp.array(0.3)
+        )
+
+    def exact(rate):  # the normalising constant is a Bessel function
+        return -2 * np.cosh(0.3 * rate) / rate - np.log(2 * special.k0(2 / rate) / rate)
+
+    rates = np.linspace(0.6, 1.5, 40)
+    expected = (exact(rates + 1e-6) - exact(rates - 1e-6)) / 2e-6
+    for derivative in jax.jacfwd, jax.grad:
+        found = jax.jit(jax.vmap(derivative(log_density)))(rates)
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_a_long_series_is_smoothed_without_seams():

@@ -64,8 +64,8 @@ class Hermite(Transition):
     in the step, so they stay right at coarse steps, in steep drifts and near a boundary.
 
     Attributes:
-        order: The last term kept, from 0 to 16. If left out, a contrast takes one at which the
-            truncation moves no estimate by a tenth of its standard error, and reports it. If
+        order: The last term kept, from 0 to 16. If left out, a contrast takes one whose last two
+            terms move no estimate by a tenth of its standard error, and reports it. If
             neither 8 nor 12 will do, it takes the series' sum, which is `Exact()`, and reports -1.
         centred: Whether to expand about the conditional mean and variance, which converges much
             faster. By default, only when `order` is left out.

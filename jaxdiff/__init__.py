@@ -1,15 +1,16 @@
 """Estimate a scalar diffusion from discrete, noisy observations."""
 
 from . import precision
-from .contrast import Contrast
+from .analysis.derived import Estimate
+from .analysis.goodness import GoodnessOfFit, goodness_of_fit
+from .estimation.contrast import Contrast
+from .estimation.likelihood import Likelihood
 from .fields import bounded, constant, positive, real
-from .inference.comparing import compare
-from .inference.derived import Estimate
-from .inference.fitting import ConvergenceWarning, fit, fit_each
-from .inference.goodness import GoodnessOfFit, goodness_of_fit
-from .inference.objective import Objective, objective
-from .inference.result import Fit
-from .likelihood import Likelihood
+from .fitting.comparing import compare
+from .fitting.log_likelihood import log_likelihood
+from .fitting.objective import Objective, objective
+from .fitting.result import Fit
+from .fitting.verbs import ConvergenceWarning, fit, fit_each
 from .models import (
     CIR,
     CKLS,
@@ -24,8 +25,8 @@ from .models import (
     ThreeHalves,
     TiltedDoubleWell,
 )
-from .noise import Gaussian, Laplace, LogChiSquare, Noise, StudentT, Uniform
 from .nonparametric import BlockMeans, NonparametricFit, PenalisedSplines, fit_nonparametric
+from .observations import Gaussian, Laplace, LogChiSquare, Noise, StudentT, Uniform
 from .report.summary import Summary
 from .simulation import Path, simulate
 from .status import Status

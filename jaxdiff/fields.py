@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .numerics.tracing import is_traced
+from .numerics.tracing import array_module, is_traced
 
 Parameter = Any  # given as a number or an array, and held as a float array
 
@@ -31,20 +30,6 @@ class Range(NamedTuple):
 
     def contains(self, value: Any) -> Bool[Array, "..."]:
         return (value > self.low) & (value < self.high)
-
-    def constrain(self, raw: Float[Array, "..."]) -> Float[Array, "..."]:
-        if self.is_real:
-            return raw
-        if self.is_finite:
-            return self.low + (self.high - self.low) * jax.nn.sigmoid(raw)
-        return self.low + jnp.exp(raw) if self.high == math.inf else self.high - jnp.exp(raw)
-
-    def unconstrain(self, value: Float[Array, "..."]) -> Float[Array, "..."]:
-        if self.is_real:
-            return value
-        if self.is_finite:
-            return jnp.log(value - self.low) - jnp.log(self.high - value)
-        return jnp.log(value - self.low if self.high == math.inf else self.high - value)
 
     def check(self, name: str, value: ArrayLike) -> None:
         if not is_traced(value) and not np.all(self.contains(np.asarray(value))):
@@ -100,4 +85,14 @@ class Parametrised(eqx.Module):
                 range_of(field).check(name, value)
             elif not (field.metadata.get("constant") and isinstance(value, float)):
                 continue
-            object.__setattr__(self, field.name, jnp.asarray(value, dtype=float))
+            object.__setattr__(
+                self, field.name, jax.device_put(array_module(value).asarray(value, float))
+            )
+
+    def formulas(self, x: Float[Array, ""]) -> Any:
+        """All that a subclass's own code computes, at one argument."""
+        raise NotImplementedError
+
+    def _overrides(self, name: str) -> bool:
+        owner = next(kind for kind in type(self).__mro__ if name in vars(kind))
+        return not owner.__module__.startswith("jaxdiff.")

@@ -1,6 +1,7 @@
 """Paths of a diffusion, and noisy observations of them."""
 
 import operator
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import equinox as eqx
@@ -9,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from .formulas import Formulas
 from .models import Diffusion
-from .noise import Noise
 from .numerics.batching import require_memory
 from .numerics.compiling import compiled
-from .numerics.tracing import is_traced
+from .numerics.tracing import array_module, is_traced
+from .observations import Noise
+from .observations.additive import Additive
 from .precision import require_x64
 from .status import Status
 
+_STEP_WORK = 1000  # about the multiplications in a step
 _MOST_SUBSTEPS = 4096  # in one step; a path that needs more has exploded or is stuck at an end
 
 
@@ -63,20 +67,28 @@ def simulate(
     """
     t = observation_times(n, dt, times)
     _check_arguments(model, noise, x0)
-    start = None if x0 is None else jnp.asarray(x0, dtype=float)
+    start = None if x0 is None else array_module(x0).asarray(x0, dtype=float)
     if paths is not None and operator.index(paths) < 1:
         raise ValueError(f"paths = {paths}: ask for at least one.")
     if start is not None and start.shape not in {(), (paths,)}:
         raise ValueError(f"`x0` has shape {start.shape}. Give one state, or one for each path.")
     require_memory(paths or 1, 48 * len(t), "paths")
-    x, y, started = _observe_paths(model, noise, t, start, key, paths)
+    x, y, started = _observe_paths(
+        Formulas.of(model),
+        noise and Formulas.of(noise),
+        t,
+        start,
+        key,
+        paths,
+        work=_STEP_WORK * len(t) * (paths or 1),
+    )
     if not is_traced(started) and not np.all(started):
         _refuse_stationary_start(model)
     return Path(t, x, y)
 
 
 def observation_times(n: int | None, dt: Any, times: Any) -> Float[Array, " n"]:
-    xp: Any = jnp if is_traced(dt, times) else np
+    xp = array_module(dt, times)
     if times is None and n is not None and dt is not None:
         if operator.index(n) < 1:
             raise ValueError(f"n = {n}: ask for at least one observation.")
@@ -97,7 +109,7 @@ def observation_times(n: int | None, dt: Any, times: Any) -> Float[Array, " n"]:
 def check_simulable(model: Diffusion, noise: Noise | None, x0: ArrayLike | None) -> None:
     """Raise what `simulate` would, without simulating."""
     _check_arguments(model, noise, x0)
-    if x0 is None and not _has_stationary_law(model):
+    if x0 is None and not _has_stationary_law(Formulas.of(model)):
         _refuse_stationary_start(model)
 
 
@@ -113,7 +125,9 @@ def _check_arguments(model: Diffusion, noise: Noise | None, x0: ArrayLike | None
             f"`noise` is {noise!r}. Simulating needs a law with its values, such as "
             "jd.Gaussian(sd=0.1), or None."
         )
-    inside = True if x0 is None else model.support.contains(jnp.asarray(x0, dtype=float))
+    inside = (
+        True if x0 is None else model.support.contains(array_module(x0).asarray(x0, dtype=float))
+    )
     if not is_traced(inside) and not np.all(inside):
         raise ValueError(
             f"x0 = {x0} is not inside the model's domain. Start within {model.domain}."
@@ -125,54 +139,71 @@ def _refuse_stationary_start(model: Diffusion) -> NoReturn:
 
 
 @compiled
-def _has_stationary_law(model: Diffusion) -> Array:
-    return model.stationary().exists
+def _has_stationary_law(model: Formulas) -> Array:
+    return model.built.stationary().exists
 
 
 @compiled
 def _observe_paths(
-    model: Diffusion, noise: Noise | None, t: Array, x0: Array | None, key: Array, paths: int | None
+    model: Formulas,
+    noise: Formulas | None,
+    t: Array,
+    x0: Array | None,
+    key: Array,
+    paths: int | None,
 ) -> tuple[Array, Array, Array]:
     """The states, the observations, and whether there was a first state."""
 
-    def path(r: Array, start: Array | None) -> tuple[Array, Array]:
-        return observe(model, noise, t, start, jax.random.fold_in(key, r))
+    def path(start: Array | None, key: Array) -> tuple[Array, Array]:
+        return observe(model, noise, jnp.diff(t), start, key)
 
     if paths is None:
-        x, y = observe(model, noise, t, x0, key)
+        x, y = path(x0, key)
     else:
         starts = None if x0 is None else jnp.broadcast_to(x0, paths)
-        x, y = jax.vmap(path)(jnp.arange(paths), starts)
+        x, y = jax.vmap(lambda r, start: path(start, jax.random.fold_in(key, r)))(
+            jnp.arange(paths), starts
+        )
     return x, y, ~jnp.isnan(x[..., 0])
 
 
 def observe(
-    model: Diffusion,
-    noise: Noise | None,
-    t: Float[Array, " n"],
+    formulas: Formulas,
+    noise: Formulas | None,
+    steps: Float[Array, " n-1"],
     x0: Float[Array, ""] | None,
     key: PRNGKeyArray,
+    restarts: Float[Array, " n-1"] | None = None,
+    inputs: Mapping[str, Array] | None = None,
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
-    """One path and its observations."""
-    start_key, path_key, noise_key = jax.random.split(key, 3)
+    """States and their observations. Where `restarts` is not NaN, a new path begins at that state."""
+    model, (start_key, path_key, noise_key) = formulas.built, jax.random.split(key, 3)
     x0 = model.stationary().sample(start_key) if x0 is None else x0
-    exact = model.transition_law(x0, t[0]) is not None
-    x = (_exact_path if exact else _substepped_path)(model, jnp.diff(t), x0, path_key)
-    return x, x if noise is None else x + noise.sample(noise_key, x.shape)
+    exact = model.transition_law(x0, jnp.ones(())) is not None
+    x = (_exact_path if exact else _substepped_path)(model, steps, x0, restarts, path_key)
+    return x, x if noise is None else Additive(noise.built).given(inputs or {}).sample(noise_key, x)
 
 
-def _exact_path(model: Any, steps: Array, x0: Array, key: PRNGKeyArray) -> Array:
-    def advance(x: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        dt, innovation = inputs
+def _restarted(x: Array, restart: Array | None) -> Array:
+    return x if restart is None else jnp.where(jnp.isnan(restart), x, restart)
+
+
+def _exact_path(
+    model: Any, steps: Array, x0: Array, restarts: Array | None, key: PRNGKeyArray
+) -> Array:
+    def advance(x: Array, inputs: tuple) -> tuple[Array, Array]:
+        dt, innovation, restart = inputs
         moved = model.transition_law(x, jnp.where(dt > 0, dt, 1.0)).advance(innovation)
-        x = jnp.where(dt > 0, moved, x)
+        x = _restarted(jnp.where(dt > 0, moved, x), restart)
         return x, x
 
     innovations = model.transition_law(x0, jnp.ones(())).innovations(key, len(steps))
-    return jnp.append(x0, jax.lax.scan(advance, x0, (steps, innovations))[1])
+    return jnp.append(x0, jax.lax.scan(advance, x0, (steps, innovations, restarts))[1])
 
 
-def _substepped_path(model: Diffusion, steps: Array, x0: Array, key: PRNGKeyArray) -> Array:
+def _substepped_path(
+    model: Diffusion, steps: Array, x0: Array, restarts: Array | None, key: PRNGKeyArray
+) -> Array:
     """Run one stream of sub-steps, with its normals drawn in blocks, and keep those that land."""
     n = len(steps) + 1
     steps, block = jnp.append(steps, jnp.zeros(2)), int(np.clip(2 * n, 256, 2**18))
@@ -183,6 +214,9 @@ def _substepped_path(model: Diffusion, steps: Array, x0: Array, key: PRNGKeyArra
         x, left, row = state
         x, left = _taylor_step(model, x, left, steps[row - 1] / _MOST_SUBSTEPS, tolerance, normal)
         landed = ~(left > 0) & (row < n)
+        x = _restarted(
+            x, None if restarts is None else jnp.where(landed, restarts[row - 1], np.nan)
+        )
         state = (x, jnp.where(landed, steps[row], left), row + landed)
         return state, (jnp.where(landed, row, n), x)
 

@@ -1,6 +1,11 @@
 """How a fit ended, and what to do about it."""
 
 import enum
+from typing import Any
+
+import numpy as np
+
+from .numerics.tracing import is_traced
 
 
 class Status(enum.IntEnum):
@@ -36,6 +41,11 @@ class Status(enum.IntEnum):
         return self.name
 
 
+def statuses(code: Any) -> Any:
+    """A `Status`, or an array of them. Under tracing, their integer codes."""
+    return code if is_traced(code) else np.array(list(Status), dtype=object)[np.asarray(code)]
+
+
 _ADVICE = {
     Status.CONVERGED: "The fit converged.",
     Status.NOISE_AT_ZERO: (
@@ -51,9 +61,8 @@ _ADVICE = {
         "fixed={...}, or choose a simpler model."
     ),
     Status.UNRESOLVED: (
-        "The quadrature was too coarse for this series. Outside jit and vmap the fit is retried "
-        "on finer ones. If those fail too, try the other method, or transform the series (by a "
-        "logarithm, say) so that its steps are of more even size."
+        "The finest quadrature was too coarse for this series. Try the other method, or transform "
+        "the series (by a logarithm, say) so that its steps are of more even size."
     ),
     Status.MAX_STEPS: (
         "The optimiser ran out of steps. Leave `optimizer` at its default, pass a model instance "

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..fields import Parametrised
+from ..numerics.fingerprint import degrees, trace
 from ..numerics.quadrature import integrate, runge_kutta
-from ..numerics.tracing import reads
-from .domain import Domain
+from .domain import Domain, from_line, to_line
 from .laws import Law
 from .stationary import StationaryLaw
 
@@ -81,7 +81,11 @@ class Diffusion(Parametrised):
     @property
     def has_constant_volatility(self) -> bool:
         """Whether the formula for σ never reads the state."""
-        return not reads(lambda x: self.volatility(x), np.ones(()))[0]
+        return degrees(trace(self.volatility, np.ones(())).jaxpr, [1]) == [0]
+
+    def formulas(self, x: Scalar) -> Any:
+        law = self.transition_law(x, x) if self._overrides("transition_law") else None
+        return jnp.asarray(self.drift(x)), jnp.asarray(self.volatility(x)), self.support.ends, law
 
     def unit_drift(self, x: ArrayLike) -> Float[Array, "..."]:
         """b/σ - σ'/2: the drift of the Lamperti transform while the state is at `x`."""
@@ -94,14 +98,15 @@ class Diffusion(Parametrised):
 
         By default `x0` is zero on the line, one unit inside a half-line, or an interval's middle.
         """
-        support, x, x0 = self.support, jnp.asarray(x, dtype=float), self._reference(x0)
+        ends, x, x0 = self.support.ends, jnp.asarray(x, dtype=float), self._reference(x0)
         if self.has_constant_volatility:
             return (x - x0) / self.volatility_at(x0)
 
         def slope(t: Array) -> Array:
-            return support.line_slope(t) / self.volatility_at(support.from_line(t))
+            state, stretch = from_line(ends, t)
+            return stretch / self.volatility_at(state)
 
-        return integrate(slope, support.to_line(x0), support.to_line(x), 48)
+        return integrate(slope, to_line(ends, x0), to_line(ends, x), 48)
 
     def inverse_lamperti(self, u: ArrayLike, x0: ArrayLike | None = None) -> Float[Array, "..."]:
         """The state whose `lamperti` transform is `u`."""
@@ -123,7 +128,9 @@ class Diffusion(Parametrised):
 
     def stationary(self) -> StationaryLaw:
         """The stationary law: its `density`, `cdf`, `quantile`, `mean`, `sd` and `sample`."""
-        return StationaryLaw(self.drift_at, self.volatility_at, self.support)
+        return StationaryLaw.of(self)
 
     def _reference(self, x0: ArrayLike | None) -> Float[Array, "..."]:
-        return self.support.from_line(jnp.zeros(())) if x0 is None else jnp.asarray(x0, float)
+        return jnp.asarray(
+            from_line(self.support.ends, np.zeros(()))[0] if x0 is None else x0, float
+        )

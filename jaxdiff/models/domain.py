@@ -8,7 +8,49 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..numerics.tracing import is_traced
+from ..numerics.tracing import array_module, is_traced
+
+Ends = Float[Array, "2 ..."]  # of an interval, low and high; either may be infinite
+
+
+def to_line(ends: Ends, x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """An increasing map of the interval onto the whole line: identity, logarithm or logit."""
+    xp = array_module(ends, x)
+    (has_low, has_high), (low, high) = _finite(ends, xp)
+    above = xp.where(has_low, xp.maximum(x - low, 1e-150), 1.0)
+    below = xp.where(has_high, xp.maximum(high - x, 1e-150), 1.0)
+    return xp.where(has_low | has_high, xp.log(above / below), x)
+
+
+def from_line(
+    ends: Ends, t: Float[Array, "..."]
+) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
+    """The inverse of `to_line`, and its slope."""
+    xp = array_module(ends, t)
+    (has_low, has_high), (low, high) = _finite(ends, xp)
+    odds = xp.exp(xp.minimum(xp.where(has_low, t, xp.where(has_high, -t, 0.0)), 700.0))
+    share = xp.where(has_low & has_high, 1 / (1 + odds), 1.0)
+    distance = odds * share * xp.where(has_low & has_high, high - low, 1.0)
+    return xp.where(
+        has_low, low + distance, xp.where(has_high, high - distance, t)
+    ), distance * share
+
+
+def clip(ends: Ends, x: Float[Array, "..."], margin: ArrayLike) -> Float[Array, "..."]:
+    """Move `x` to at least `margin` inside each finite end, or else to the middle."""
+    xp = array_module(ends, x, margin)
+    margin = xp.minimum(margin, (ends[1] - ends[0]) / 2)
+    return xp.minimum(xp.maximum(x, ends[0] + margin), ends[1] - margin)
+
+
+def clearance(ends: Ends, x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The distance from `x` to the nearer end: negative outside, infinite on the line."""
+    return array_module(ends, x).minimum(x - ends[0], ends[1] - x)
+
+
+def _finite(ends: Ends, xp: Any) -> tuple[Any, Any]:
+    finite = xp.isfinite(ends)
+    return finite, xp.where(finite, ends, 0.0)
 
 
 class Domain(eqx.Module):
@@ -18,50 +60,32 @@ class Domain(eqx.Module):
     high: Any
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        self.low, self.high = (e if is_traced(e) or np.isfinite(e) else None for e in (low, high))
+        self.low, self.high = (
+            e if is_traced(e) or np.isfinite(e).all() else None for e in (low, high)
+        )
 
     @property
     def is_line(self) -> bool:
         return self.low is None and self.high is None
 
     @property
+    def bounded(self) -> tuple[bool, bool]:
+        return self.low is not None, self.high is not None
+
+    @property
     def ends(self) -> Float[Array, " 2"]:
         low, high = self.low, self.high
-        return jnp.array([-np.inf if low is None else low, np.inf if high is None else high], float)
+        ends = [-np.inf if low is None else low, np.inf if high is None else high]
+        return array_module(ends).array(ends, float)
 
     def contains(self, x: ArrayLike) -> Bool[Array, "..."]:
         return (self.ends[0] < x) & (self.ends[1] > x)
 
     def clip(self, x: Float[Array, "..."], margin: ArrayLike) -> Float[Array, "..."]:
-        """Move `x` to at least `margin` inside each finite end."""
-        if self.low is not None:
-            x = jnp.maximum(x, self.low + margin)
-        if self.high is not None:
-            x = jnp.minimum(x, self.high - margin)
-        return x
+        return x if self.is_line else clip(self.ends, x, margin)
 
     def clearance(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
-        """The distance from `x` to the nearer end: negative outside, infinite on the line."""
-        return jnp.minimum(x - self.ends[0], self.ends[1] - x)
-
-    def to_line(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
-        """An increasing map onto the whole line: identity, logarithm or logit."""
-        if self.is_line:
-            return x
-        above = 0.0 if self.low is None else jnp.log(x - self.low)
-        below = 0.0 if self.high is None else jnp.log(self.high - x)
-        return jnp.asarray(above - below)
-
-    def from_line(self, t: Float[Array, "..."]) -> Float[Array, "..."]:
-        if self.low is None:
-            return t if self.high is None else self.high - jnp.exp(-t)
-        if self.high is None:
-            return self.low + jnp.exp(t)
-        return self.low + (self.high - self.low) * jax.nn.sigmoid(t)
-
-    def line_slope(self, t: Float[Array, "..."]) -> Float[Array, "..."]:
-        """dx/dt."""
-        return jax.jvp(self.from_line, (t,), (jnp.ones_like(t),))[1]
+        return clearance(self.ends, x)
 
     def to_chart(self, x: Float[Array, "..."]) -> Float[Array, "..."]:
         """An increasing map, like a square root at each finite end.

@@ -1,67 +1,43 @@
 """The stationary law of any scalar diffusion, in any units."""
 
 from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import logsumexp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from ..numerics.quadrature import integrate
+from ..numerics.interpolation import interpolate
 from ..numerics.tracing import frozen
-from .domain import Domain
+from .domain import clearance, from_line, to_line
+from .speed import SpeedMeasure
+from .table import Mesh, Table
 
-_NODES = 769
-_ZOOMS = 4
+ZOOMS = 4
+_CELLS = 768
 _NEGLIGIBLE = 30.0  # a drop in log-density beyond which mass is ignored
+_CLIFF = 1e3  # steeper rises, far from the mass, would round away the slopes near it
 
-Curve = Callable[[Float[Array, "..."]], Float[Array, "..."]]
+
+def everywhere(is_line: bool) -> Mesh:
+    """A mesh over all that floats can hold."""
+    reach, width = (1e30, 1e-30) if is_line else (92.0, 100.0)
+    return Mesh.about(*np.array([0.0, width, -reach, reach]), _CELLS)
 
 
-class _Speed(eqx.Module):
-    """The speed measure exp(∫2b/σ²)/σ², in the coordinate that maps the domain to the line."""
+def zoomed(table: Table) -> Mesh:
+    """A mesh that is closer about the speed measure's mass."""
+    mass = SpeedMeasure.of(table, 0, _CLIFF).log_mass
 
-    drift: Curve
-    volatility: Curve
-    domain: Domain
+    def bracket(drop: float) -> Array:
+        inside = mass > mass.max() - drop
+        edges = jnp.stack([jnp.argmax(inside) - 1, _CELLS + 1 - jnp.argmax(inside[::-1])])
+        return table.mesh.line(jnp.clip(edges, 0, _CELLS))[0]
 
-    def rise(self, start: Array, stop: Array, nodes: int) -> Array:
-        def slope(t: Array) -> Array:
-            x = self.domain.from_line(t)
-            return 2 * self.drift(x) / self.volatility(x) ** 2 * self.domain.line_slope(t)
-
-        return integrate(slope, start, stop, nodes)
-
-    def tabulate(self, span: Float[Array, " 4"]) -> tuple[Array, Array, Array]:
-        """Nodes, even near the centre and geometric far out; ∫2b/σ²; each node's log-mass."""
-        low, high, centre, width = span
-        first, last = jnp.arcsinh((jnp.array([low, high]) - centre) / width)
-        s = jnp.linspace(first, last, _NODES)
-        t = centre + width * jnp.sinh(s)
-        # Clipping keeps cliffs far from the mass from rounding away the slopes near it.
-        rises = jnp.clip(jnp.nan_to_num(self.rise(t[:-1], t[1:], 2)), -1e3, 1e3)
-        exponent = jnp.cumulative_sum(rises, include_initial=True)
-        lengths = self.domain.line_slope(t) * width * jnp.cosh(s) * (s[1] - s[0])
-        mass = exponent + jnp.log(lengths) - 2 * jnp.log(self.volatility(self.domain.from_line(t)))
-        return t, exponent, jnp.where(jnp.isfinite(mass), mass, -jnp.inf)
-
-    def locate(self) -> Float[Array, " 4"]:
-        """Zoom from all that floats can hold onto where the mass is."""
-
-        def zoom(_: int, span: Array) -> Array:
-            t, _exponent, mass = self.tabulate(span)
-
-            def bracket(drop: float) -> tuple[Array, Array]:
-                inside = mass > mass.max() - drop
-                first, last = jnp.argmax(inside), _NODES - 1 - jnp.argmax(inside[::-1])
-                return t[jnp.maximum(first - 1, 0)], t[jnp.minimum(last + 1, _NODES - 1)]
-
-            left, right = bracket(2.0)
-            return jnp.array([*bracket(_NEGLIGIBLE), (left + right) / 2, (right - left) / 2])
-
-        reach, width = (1e30, 1e-30) if self.domain.is_line else (92.0, 100.0)
-        return jax.lax.fori_loop(0, _ZOOMS, zoom, jnp.array([-reach, reach, 0.0, width]))
+    left, right = bracket(2.0)
+    return Mesh.about((left + right) / 2, (right - left) / 2, *bracket(_NEGLIGIBLE), _CELLS)
 
 
 class StationaryLaw(eqx.Module):
@@ -76,22 +52,29 @@ class StationaryLaw(eqx.Module):
     exists: Bool[Array, ""]
     nodes: Float[Array, " nodes"]
     weights: Float[Array, " nodes"]
-    _speed: _Speed
-    _line: Float[Array, " nodes"]
-    _exponent: Float[Array, " nodes"]
+    _table: Table
+    _log_density: Float[Array, " nodes"]
+    _model: Any
 
-    def __init__(self, drift: Curve, volatility: Curve, domain: Domain) -> None:
-        self._speed = _Speed(drift, volatility, domain)
-        self._line, exponent, mass = self._speed.tabulate(frozen(self._speed).locate())
-        finite = jnp.isfinite(mass)
-        ends = mass[jnp.argmax(finite)], mass[::-1][jnp.argmax(finite[::-1])]
-        self.exists = jnp.maximum(*ends) < mass.max() - 6
-        total = jnp.where(self.exists, logsumexp(mass), jnp.nan)
-        self.nodes = domain.from_line(self._line)
-        self.weights = jnp.exp(mass - total)
-        self._exponent = exponent - total
+    def __init__(self, table: Table, model: Any = None) -> None:
+        """Without the `model`, the density is zero beyond the table."""
+        speed = SpeedMeasure.of(table, 0, _CLIFF)
+        self.exists, self.nodes, self._table, self._model = (
+            speed.is_finite,
+            table.x[::2],
+            table,
+            model,
+        )
+        total = jnp.where(self.exists, speed.log_total, jnp.nan)
+        self.weights, self._log_density = jnp.exp(speed.log_mass - total), speed.log_density - total
 
-    def expectation(self, function: Curve) -> Float[Array, ""]:
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        first, still = everywhere(model.support.is_line), frozen(model)
+        mesh = jax.lax.fori_loop(0, ZOOMS, lambda _, mesh: zoomed(mesh.tabulate(still)), first)
+        return cls(mesh.tabulate(model), model)
+
+    def expectation(self, function: Callable[[Array], Array]) -> Float[Array, ""]:
         """The mean of an elementwise function of the state."""
         return self.weights @ function(self.nodes)
 
@@ -107,12 +90,27 @@ class StationaryLaw(eqx.Module):
 
     def log_density(self, x: ArrayLike) -> Float[Array, "..."]:
         """The logarithm of the density."""
-        inside = self._speed.domain.contains(x)
-        x = jnp.where(inside, x, self.nodes[_NODES // 2])
-        t = self._speed.domain.to_line(x)
-        near = jnp.minimum(jnp.searchsorted(self._line, t), _NODES - 1)
-        exponent = self._exponent[near] + self._speed.rise(self._line[near], t, 8)
-        return jnp.where(inside, exponent - 2 * jnp.log(self._speed.volatility(x)), -jnp.inf)
+        mesh, ends = self._table[:2]
+        inside = clearance(ends, jnp.asarray(x)) > 0
+        line = to_line(ends, jnp.where(inside, x, self.nodes[_CELLS // 2]))
+        position = mesh.position(line)
+        if self._model is None:
+            inside &= (position >= 0) & (position <= _CELLS)
+            found = interpolate(self._log_density[:, None], position)[0]
+        else:
+            edge = jnp.clip(jnp.round(position), 0, _CELLS).astype(int)
+            found = self._log_density[edge] + jnp.vectorize(self._change)(mesh.line(edge)[0], line)
+        return jnp.where(inside, found, jnp.where(self.exists, -jnp.inf, jnp.nan))
+
+    def _change(self, start: Array, stop: Array) -> Array:
+        """The change of the log-density between two points of the line."""
+        cells = 8
+        line = start + (stop - start) * np.linspace(0, 1, 2 * cells + 1)
+        x, slope = from_line(self._table.ends, line)
+        formulas = self._model.drift_at(x), self._model.volatility_at(x)
+        table = Table(*self._table[:2], x, slope * (stop - start) / cells, *formulas)
+        log_density = SpeedMeasure.of(table, 0).log_density
+        return log_density[-1] - log_density[0]
 
     def density(self, x: ArrayLike) -> Float[Array, "..."]:
         """The density."""
@@ -124,12 +122,13 @@ class StationaryLaw(eqx.Module):
 
     def cdf(self, x: ArrayLike) -> Float[Array, "..."]:
         """The distribution function."""
-        scale = self.nodes[_NODES // 2 + 1] - self.nodes[_NODES // 2]  # interp assumes O(1) gaps
+        scale = self.nodes[_CELLS // 2 + 1] - self.nodes[_CELLS // 2]  # interp assumes O(1) gaps
         return jnp.interp(x / scale, self.nodes / scale, self._levels, left=0.0, right=1.0)
 
     def quantile(self, p: ArrayLike) -> Float[Array, "..."]:
         """The inverse of the distribution function."""
-        x = self._speed.domain.from_line(jnp.interp(p, self._levels, self._line))
+        position = jnp.interp(p, self._levels, np.arange(_CELLS + 1.0))
+        x = from_line(self._table.ends, self._table.mesh.line(position)[0])[0]
         return jnp.where(self.exists, x, jnp.nan)
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:

@@ -40,25 +40,26 @@ class Observations(eqx.Module):
     Values and times are looked up as needed, since copying a long series costs as much as a fit.
     """
 
-    y: Float[Array, "paths time"]
+    y: Float[Array, " n"]
+    paths: Int[Array, " n"]
     dt: Float[Array, ""]
-    elapsed: Float[Array, "paths time"] | None
+    clock: Float[Array, " n"] | None
     rows: Int[Array, " n"]
     total: Int[Array, ""]
 
     def value(self, index: Int[Array, "..."]) -> Float[Array, "..."]:
-        return self.y.ravel()[self.rows[index]]
+        return self.y[self.rows[index]]
 
     def path(self, index: Int[Array, "..."]) -> Int[Array, "..."]:
-        return self.rows[index] // self.y.shape[1]
+        return self.paths[self.rows[index]]
 
     def between(self, early: Int[Array, "..."], late: Int[Array, "..."]) -> Float[Array, "..."]:
         """The time from one observation to another; infinite if their paths differ."""
         start, end = self.rows[early], self.rows[late]
-        if self.elapsed is None:
+        if self.clock is None:
             time = (end - start) * self.dt
         else:
-            time = self.elapsed.ravel()[end] - self.elapsed.ravel()[start]
+            time = self.clock[end] - self.clock[start]
         return jnp.where(self.path(early) == self.path(late), time, jnp.inf)
 
     def gap(self, index: Int[Array, "..."]) -> Float[Array, "..."]:
@@ -76,7 +77,7 @@ class Observations(eqx.Module):
             lambda index: self.rows[index],
             len(self.rows),
         )
-        return Observations(self.y, self.dt, self.elapsed, rows, total)
+        return Observations(self.y, self.paths, self.dt, self.clock, rows, total)
 
 
 class Blocks(eqx.Module):
@@ -117,10 +118,10 @@ class Blocks(eqx.Module):
 
 def observed(series: Series) -> Observations:
     """Drop the missing values and the padding."""
-    y = series.y.ravel()
+    y = series.y
     rows, total = _compact(lambda index: ~jnp.isnan(y[index]), lambda index: index, len(y))
-    elapsed = None if series.steps is None else series.elapsed
-    return Observations(series.y, series.dt, elapsed, rows, total)
+    clock = None if series.steps is None else series.clock
+    return Observations(y, series.path, series.dt, clock, rows, total)
 
 
 def average(data: Observations, size: Int[Array, ""]) -> Blocks:

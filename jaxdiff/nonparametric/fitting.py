@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..inference.fitting import ConvergenceWarning
-from ..inference.planning import ESTIMATED_GAUSSIAN, raise_on_fault
-from ..inference.screening import first_fault, series_faults
+from ..estimation.parameters import ParameterSpace
+from ..estimation.plan import ESTIMATED_GAUSSIAN
+from ..estimation.screening import first_fault, raise_on_fault, series_faults
+from ..fitting.verbs import ConvergenceWarning
 from ..models import OrnsteinUhlenbeck
-from ..noise import Noise
 from ..numerics.compiling import compiled
 from ..numerics.tracing import is_traced
-from ..parameters import ParameterSpace
+from ..observations import Noise
 from ..precision import require_x64
 from ..series import Series, as_series
 from ..status import Status
@@ -59,7 +59,7 @@ def fit_nonparametric(
     # The curves include this model, so whatever input it refuses they must refuse too.
     code = first_fault(series_faults(ParameterSpace.of(OrnsteinUhlenbeck, noise), series))
     _raise_on_fault(code, method)
-    result = _fit(method, series, noise, _as_interval(interval), code)
+    result = _fit(method, series, _known_level(noise), _as_interval(interval), code)
     _raise_on_fault(result.code, method)
     if not is_traced(result.code) and not result.converged:
         warnings.warn(
@@ -75,11 +75,11 @@ def fit_nonparametric(
 def _fit(
     method: PenalisedSplines | BlockMeans,
     series: Series,
-    noise: Noise | None,
+    noise_sd: Array | None,
     interval: Array | None,
     code: Array,
 ) -> NonparametricFit:
-    data, noise_sd = observed(series), _known_level(noise)
+    data = observed(series)
     estimate = method.estimate(data, None if noise_sd is None else noise_sd**2, interval)
     faults = {}
     if noise_sd is not None:

@@ -10,15 +10,16 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ..formulas import Formulas
 from ..models import Diffusion
 from ..numerics.compiling import compiled
 from ..numerics.tracing import is_traced
 from ..report import curves as report
-from ..status import Status
+from ..status import Status, statuses
 from .curve import Curve, Estimate, Spaces
 from .model import CurveDiffusion
 
-Band = tuple[Float[Array, "*batch_and_points"], Float[Array, "*batch_and_points"]]
+Ends = tuple[Float[Array, "*batch_and_points"], Float[Array, "*batch_and_points"]]
 
 _GRID = 401
 
@@ -44,8 +45,7 @@ class NonparametricFit(eqx.Module):
     @property
     def status(self) -> Any:
         """A `Status`, or an array of them. Under tracing, their integer codes."""
-        statuses = np.array(list(Status), dtype=object)
-        return self.code if is_traced(self.code) else statuses[np.asarray(self.code)]
+        return statuses(self.code)
 
     @property
     def converged(self) -> Bool[Array, "*batch"]:
@@ -94,15 +94,15 @@ class NonparametricFit(eqx.Module):
         """U(x), with U' = -b and zero at its lowest point."""
         return self._evaluate(_potential, x, 0.0)
 
-    def variance_band(self, x: ArrayLike, level: float = 0.95) -> Band:
+    def variance_band(self, x: ArrayLike, level: float = 0.95) -> Ends:
         """The lower and upper ends of a pointwise confidence band for σ²."""
         return self._band(_variance, x, level)
 
-    def drift_band(self, x: ArrayLike, level: float = 0.95) -> Band:
+    def drift_band(self, x: ArrayLike, level: float = 0.95) -> Ends:
         """The lower and upper ends of a pointwise confidence band for b."""
         return self._band(_drift, x, level)
 
-    def potential_band(self, x: ArrayLike, level: float = 0.95) -> Band:
+    def potential_band(self, x: ArrayLike, level: float = 0.95) -> Ends:
         """The same for U, measured from the state at which the estimate is lowest."""
         return self._band(_potential, x, level)
 
@@ -134,7 +134,8 @@ class NonparametricFit(eqx.Module):
             lines.append(report.Overlay(label, model.drift_at(x), model.volatility_at(x) ** 2))
         drift = (self.drift(x), *self.drift_band(x, level))
         variance = (self.variance(x), *self.variance_band(x, level))
-        return report.plot_curves(x, drift, variance, self.estimate.sample, lines, level)
+        implied = _stationary_density(Formulas.of(self.model), x)
+        return report.plot_curves(x, drift, variance, self.estimate.sample, implied, lines, level)
 
     def __repr__(self) -> str:
         if is_traced(self.code) or self.code.ndim:
@@ -149,7 +150,7 @@ class NonparametricFit(eqx.Module):
             raise ValueError("This is a batch. Pick a member, as in fits[0].")
         return np.linspace(float(self.interval[0]), float(self.interval[1]), _GRID)
 
-    def _band(self, pick: Callable[[Estimate], Curve], x: ArrayLike, level: float) -> Band:
+    def _band(self, pick: Callable[[Estimate], Curve], x: ArrayLike, level: float) -> Ends:
         if not is_traced(level) and not 0 < level < 1:
             raise ValueError(f"level = {level}. Give a probability, such as 0.95.")
         sds = ndtri((1 + level) / 2)
@@ -157,6 +158,11 @@ class NonparametricFit(eqx.Module):
 
     def _evaluate(self, pick: Callable[[Estimate], Curve], x: ArrayLike, sds: ArrayLike) -> Array:
         return _evaluate(self, pick, jnp.asarray(x, dtype=float), jnp.asarray(sds, dtype=float))
+
+
+@compiled
+def _stationary_density(model: Formulas, x: Array) -> Array:
+    return model.built.stationary().density(x)
 
 
 @compiled

@@ -15,8 +15,11 @@ import psutil
 from jax.experimental.multihost_utils import process_allgather
 from jaxtyping import Int, PyTree
 
-_CPU_CHUNK_BYTES = 2**25  # what stays in cache; larger chunks ran slower
-_CPU_CHUNK = 16
+from .tracing import array_module, on_host
+
+# Enough members to share Python's time between programs, and few enough to share out the cores.
+_CPU_CHUNK_BYTES = 2**27
+_CPU_CHUNK = 64
 
 
 @functools.cache
@@ -74,20 +77,22 @@ def map_chunks(
         chunk = members[number * size : (number + 1) * size]
         with jax.default_device(devices[number % len(devices)]):
             result = job(np.pad(chunk, (0, size - len(chunk)), mode="edge"))
-        return take(result, slice(len(chunk)))
+        return take(on_host(result), slice(len(chunk)))
 
-    if not members:
-        return
-    yield run(0)  # alone, or every thread would compile it
     with ThreadPoolExecutor(len(devices)) as pool:
         # A short queue bounds memory, and lets an interruption take effect at once.
         queue: collections.deque[Any] = collections.deque()
-        for number in range(1, -(-len(members) // size)):
+        for number in range(-(-len(members) // size)):
             queue.append(pool.submit(run, number))
             if len(queue) > 2 * len(devices):
                 yield queue.popleft().result()
         while queue:
             yield queue.popleft().result()
+
+
+def distinct(indices: Int[np.ndarray, " size"]) -> Any:
+    """Which members of a chunk are not repeats that fill it up."""
+    return np.diff(indices, prepend=-1) > 0
 
 
 def share_of(members: range) -> range:
@@ -109,6 +114,19 @@ def gather(part: PyTree) -> list[PyTree]:
 def take(tree: PyTree, index: Any) -> PyTree:
     """Index the leading axis of every array."""
     return jax.tree.map(lambda leaf: leaf[index] if eqx.is_array(leaf) else leaf, tree)
+
+
+def broadcast(tree: PyTree, members: int) -> PyTree:
+    """Give every array a leading axis."""
+
+    def repeated(leaf: Any) -> Any:
+        return (
+            array_module(leaf).broadcast_to(leaf, (members, *leaf.shape))
+            if eqx.is_array(leaf)
+            else leaf
+        )
+
+    return jax.tree.map(repeated, tree)
 
 
 def concatenate(trees: list[PyTree]) -> PyTree:

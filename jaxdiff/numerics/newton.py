@@ -1,21 +1,110 @@
-"""A damped Newton method, as an optax optimiser."""
+"""A damped Newton method, as an optax optimiser.
+
+It takes a cheap stand-in for the Hessian: the outer product of scores, or Gauss and Newton's
+matrix. Those are the Hessian only for a true model and a long series, so each is corrected by BFGS
+updates for the last few steps.
+
+A coordinate may be the logarithm of a distance to the end of a range. With a `power` of one or two,
+steps are taken in that power of the distance, in which the loss is smooth up to the end itself.
+"""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .linear import solve_positive
 from .tracing import select
 
+Vector = Float[Array, " p"]
+Matrix = Float[Array, "p p"]
+
+# The nearest that a step goes to the end of a range, in standard errors. Nearer, the estimate
+# could not be told from the end, and the curvature would be lost to rounding.
+NEAREST = 1e-3
+SLACK = 1e-3  # a fall of the log-likelihood that a change of quadrature nodes may cause
 _LONGEST = 2.0  # about the longest step along any one coordinate
+_MEMORY = 4
 
 
-def newton_step(
-    grad: Float[Array, " p"], curvature: Float[Array, "p p"], damping: ArrayLike = 0.0
-) -> Float[Array, " p"]:
+class Point(NamedTuple):
+    """A loss like a negative log-likelihood, with its gradient and a stand-in for its Hessian."""
+
+    z: Vector
+    value: Float[Array, ""]
+    grad: Vector
+    curvature: Matrix
+
+
+class NewtonState(NamedTuple):
+    """`decrement` is the squared distance from `base` to the minimum, in standard errors."""
+
+    base: Point
+    moves: Float[Array, "memory p"]
+    changes: Float[Array, "memory p"]
+    damping: Float[Array, ""]
+    decrement: Float[Array, ""]
+
+
+def newton(powers: Vector, free: Bool[Array, " p"]) -> optax.GradientTransformationExtraArgs:
+    """Levenberg–Marquardt: a step that raised the loss is taken back and retried, shorter."""
+
+    def init(z: Any) -> Any:
+        blank, unknown = jnp.zeros((_MEMORY, len(z))), jnp.array(jnp.inf)
+        return NewtonState(
+            Point(z, unknown, blank[0], jnp.eye(len(z))), blank, blank, jnp.zeros(()), unknown
+        )
+
+    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        old, new = state.base, Point(params, extra["value"], updates, extra["curvature"])
+        before, after = jnp.exp(powers * jnp.stack([old.z, new.z]))
+        move = jnp.where(powers > 0, (after - before) / jnp.maximum(powers, 1), new.z - old.z)
+        change = new.grad / after - old.grad / before
+        accept = new.value < old.value + SLACK
+        # A long step says little of the curvature at its end, and less if it overshot.
+        lengths = jnp.where(
+            accept, move / jnp.maximum(after, (powers == 2) / 2), 2 * (new.z - old.z)
+        )
+        usable = (jnp.abs(lengths).max() < 1) & jnp.isfinite(new.value + old.value)
+        moves = jnp.vstack([state.moves[1:], jnp.where(usable, move, 0.0)])
+        changes = jnp.vstack([state.changes[1:], jnp.where(usable & free, change, 0.0)])
+
+        base, scale = select(accept, (new, after), (old, before))
+        damping = jnp.where(accept, state.damping / 5, jnp.maximum(8 * state.damping, 0.05))
+        corrected = base._replace(
+            curvature=_corrected(base.curvature, moves / scale, changes * scale)
+        )
+        full, step = jax.vmap(lambda d: bounded_step(corrected, powers, free, d))(
+            jnp.array([0.0, damping])
+        )
+        step = jnp.where(powers > 0, jnp.log1p(powers * step) / jnp.maximum(powers, 1), step)
+        return base.z + step - params, NewtonState(
+            base, moves, changes, damping, jnp.abs(base.grad @ full)
+        )
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def bounded_step(at: Point, powers: Vector, free: Array, damping: ArrayLike = 0.0) -> Vector:
+    """A distance that would turn negative stops short, and the other coordinates adapt to that."""
+    order = jnp.maximum(powers, 1)
+    shrunk = jnp.exp(-(powers**2) / (1 + 40 * damping))  # the most that one step may shrink it
+    nearest = NEAREST * order * jax.lax.rsqrt(jnp.abs(jnp.diag(at.curvature)) + 1e-100)
+    bound = jnp.where(free, (jnp.clip(nearest, shrunk, 1.0) - 1) / order, 0.0)
+
+    def holding(held: Array, _: None) -> tuple[Array, Array]:
+        pull = jnp.where(held, 0.0, at.grad + at.curvature @ (bound * held))
+        curvature = jnp.where(held[:, None] | held, jnp.eye(len(held)), at.curvature)
+        step = jnp.where(held, bound, _damped_step(pull, curvature, damping))
+        return held | ((powers > 0) & (step < bound)), step
+
+    step = jax.lax.scan(holding, ~free, length=2)[1][-1]
+    return jnp.where(powers > 0, jnp.maximum(step, bound), step)
+
+
+def _damped_step(grad: Vector, curvature: Matrix, damping: ArrayLike) -> Vector:
     """A Newton step that stays short where the loss is flat, and descends where it is concave.
 
     The gradient's size joins the diagonal. That leaves convergence quadratic, and lets one
@@ -31,25 +120,16 @@ def newton_step(
     return jnp.where(jnp.abs(bold).max() < _LONGEST / 2, bold, cautious)
 
 
-class _Accepted(NamedTuple):
-    z: Float[Array, " p"]
-    value: Float[Array, ""]
-    grad: Float[Array, " p"]
-    curvature: Float[Array, "p p"]
+def _corrected(curvature: Matrix, moves: Array, changes: Array) -> Matrix:
+    def bfgs(matrix: Matrix, pair: tuple[Array, Array]) -> tuple[Matrix, None]:
+        move, change = pair
+        expected = (matrix * move).sum(1)
+        predicted, found = (move * expected).sum(), (move * change).sum()
+        # Powell's damping keeps the matrix positive definite where the loss is concave.
+        share = jnp.where(found < 0.05 * predicted, 0.95 * predicted / (predicted - found), 1.0)
+        change = share * change + (1 - share) * expected
+        updated = matrix + jnp.outer(change, change) / jnp.maximum(found, 0.05 * predicted)
+        updated -= jnp.outer(expected, expected) / predicted
+        return jnp.where(predicted > 0, updated, matrix), None
 
-
-def newton() -> optax.GradientTransformationExtraArgs:
-    """Levenberg–Marquardt: a step that raised the loss is taken back and retried, shorter."""
-
-    def init(z: Any) -> Any:
-        return _Accepted(z, jnp.array(jnp.inf), jnp.zeros_like(z), jnp.eye(len(z))), jnp.zeros(())
-
-    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        base, damping = state
-        trial = _Accepted(params, extra["value"], updates, extra["curvature"])
-        accept = trial.value < base.value
-        base = select(accept, trial, base)
-        damping = jnp.where(accept, damping / 5, jnp.maximum(8 * damping, 0.05))
-        return base.z + newton_step(base.grad, base.curvature, damping) - params, (base, damping)
-
-    return optax.GradientTransformationExtraArgs(init, update)
+    return jax.lax.scan(bfgs, curvature, (moves, changes))[0]

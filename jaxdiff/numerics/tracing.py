@@ -1,38 +1,75 @@
-"""Telling eager calls, which may raise and retry, from traced ones, which cannot."""
+"""The one place that tells eager calls from traced ones.
+
+An algorithm that is written with these runs in Python on concrete arrays, where it may skip work
+and choose what to compile; and as a part of the caller's program under `jit`, `vmap` or `grad`.
+"""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import ArrayLike, PyTree
 
 Tree = TypeVar("Tree")
 
 
+class Captured:
+    """Stands for tracers that a function reads from an enclosing scope."""
+
+
 def is_traced(*trees: PyTree) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(isinstance(leaf, (jax.core.Tracer, Captured)) for leaf in jax.tree.leaves(trees))
 
 
-def is_staged(*trees: PyTree) -> bool:
-    """Like `is_traced`, but also true of plain arrays inside a caller's `jit`."""
-    return is_traced(trees, jax.lax.neg(0))
+def array_module(*trees: PyTree) -> Any:
+    """NumPy where it will do, since each new operation of `jax.numpy` is a compilation."""
+    return jnp if is_traced(trees) else np
 
 
-def reads(function: Callable, *arguments: PyTree) -> list[bool]:
-    """For each array among the arguments, whether the function's formula mentions it."""
-    jaxpr = eqx.filter_make_jaxpr(function)(*arguments)[0].jaxpr
-    uses = [*jaxpr.outvars, *(value for step in jaxpr.eqns for value in step.invars)]
-    return [any(value is argument for value in uses) for argument in jaxpr.invars]
+def on_host(tree: Tree) -> Tree:
+    """Concrete arrays as NumPy's. Tracers stay."""
+
+    def fetched(leaf: Any) -> Any:
+        concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        return np.asarray(leaf) if concrete else leaf
+
+    return jax.tree.map(fetched, tree)
 
 
-def frozen(tree: PyTree) -> PyTree:
-    """`stop_gradient` for a tree that may hold functions as well as arrays."""
-    arrays, rest = eqx.partition(tree, eqx.is_array)
-    return eqx.combine(jax.lax.stop_gradient(arrays), rest)
+def possibly(mask: Any) -> bool:
+    """Whether any entry may be true."""
+    return is_traced(mask) or bool(np.any(mask))
+
+
+def frozen(tree: Tree) -> Tree:
+    """`stop_gradient` for a tree that may hold more than arrays."""
+    return jax.tree.map(
+        lambda a: jax.lax.stop_gradient(a) if isinstance(a, jax.core.Tracer) else a, tree
+    )
 
 
 def select(condition: ArrayLike, chosen: Tree, other: Tree) -> Tree:
-    """`where` for two like trees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+    """`where` for two like trees, along their leading axes."""
+    xp = array_module(condition, chosen, other)
+
+    def where(a: Any, b: Any) -> Any:
+        if not eqx.is_array_like(a) or a is b:
+            return a
+        trailing = (1,) * (max(np.ndim(a), np.ndim(b)) - np.ndim(condition))
+        return xp.where(xp.reshape(condition, np.shape(condition) + trailing), a, b)
+
+    return jax.tree.map(where, chosen, other)
+
+
+def iterate(
+    step: Callable[[Tree], Tree], state: Tree, going: Callable[[Tree], Any], *reads: PyTree
+) -> Tree:
+    """Repeat `step` while any entry of `going(state)` holds. It also `reads` those trees."""
+    if is_traced(state, reads):
+        return jax.lax.while_loop(lambda state: jnp.any(going(state)), step, state)
+    while np.any(going(state)):
+        state = step(state)
+    return state

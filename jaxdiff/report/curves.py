@@ -22,12 +22,13 @@ def plot_curves(
     drift: Banded,
     variance: Banded,
     sample: ArrayLike,
+    implied: ArrayLike,
     overlays: Sequence[Overlay] = (),
     level: float = 0.95,
 ) -> Any:
     """The drift and the variance side by side.
 
-    Below each is a histogram of `sample`, with the stationary density that the curves imply.
+    Below each is a histogram of `sample`, with the stationary density `implied` by the curves.
     """
     import matplotlib.pyplot as plt  # slow to import, and most fits are never drawn
 
@@ -36,7 +37,6 @@ def plot_curves(
     )
     edges = np.linspace(x[0], x[-1], 41)
     density = np.histogram(sample, edges)[0] / np.size(sample) / np.diff(edges)
-    implied = _stationary_density(x, np.asarray(drift[0]), np.asarray(variance[0]))
     panels = {"drift": ("drift  b(x)", drift), "variance": ("variance  σ²(x)", variance)}
     for (top, bottom), (name, (title, curves)) in zip(axes.T, panels.items(), strict=True):
         estimate, low, high = np.asarray(curves)
@@ -57,11 +57,3 @@ def plot_curves(
         )
     axes[0, 0].legend(frameon=False)
     return figure
-
-
-def _stationary_density(x: np.ndarray, drift: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    if not (variance > 0).all():
-        return np.full_like(x, np.nan)
-    exponent = np.cumsum(2 * drift / variance * np.gradient(x))
-    density = np.exp(exponent - exponent.max()) / variance
-    return density / np.trapezoid(density, x)

@@ -1,20 +1,22 @@
 """Plots of one fit."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import matplotlib.dates as mdates
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from .canvas import GREY, colour, panels, plain
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _DENSE = 5000  # points beyond which a vector file would be slow to open
 
 
-class Band(NamedTuple):
+class Ribbon(NamedTuple):
     x: Any
     middle: Any
     low: Any
@@ -23,8 +25,8 @@ class Band(NamedTuple):
 
 def series_plot(
     observed: Sequence[tuple[Any, Any]],
-    states: Sequence[Band],
-    forecasts: Sequence[Band],
+    states: Sequence[Ribbon],
+    forecasts: Sequence[Ribbon],
     labels: tuple[str, str],
     level: float,
     ax: Axes | None,
@@ -61,7 +63,7 @@ def residual_plot(
     for shade, (name, values) in enumerate(zip(("residual", "size"), correlations, strict=True)):
         memory.bar(lags + 0.4 * shade - 0.2, values, 0.4, color=colour(shade), label=name)
     memory.set(xlabel="lag", title="Autocorrelation (grey: 95% of chance)")
-    memory.xaxis.set_major_locator(MaxNLocator(integer=True))
+    memory.locator_params("x", integer=True)
     memory.legend(frameon=False, ncols=2)
 
     _dots(quantiles, ndtri((np.arange(count) + 0.5) / count), np.sort(residuals), count)
@@ -74,14 +76,14 @@ def residual_plot(
     size.errorbar([previous[g].mean() for g in groups], spreads, errors, fmt="o", color=colour(0))
     size.axhline(1, color="black", linewidth=0.8)
     size.set(xlabel=f"previous {plain(labels[1])}", ylabel="residual sd", title="Size by level")
-    size.xaxis.set_major_locator(MaxNLocator(5))
+    size.locator_params("x", nbins=5)
     return axes
 
 
 def model_plot(
-    drift: Band,
-    volatility: Band,
-    density: Band | None,
+    drift: Ribbon,
+    volatility: Ribbon,
+    density: Ribbon | None,
     histogram: tuple[Any, Any],
     blurred: Any | None,
     name: str,
@@ -108,7 +110,7 @@ def model_plot(
         axes[2].legend(frameon=False, fontsize="small")
     for ax in axes:
         ax.set_xlabel(plain(name))
-        ax.xaxis.set_major_locator(MaxNLocator(5))
+        ax.locator_params("x", nbins=5)
     return axes
 
 
@@ -129,7 +131,7 @@ def surface_plot(
     ax.plot(*estimate, "+", color=colour(4), markersize=12, markeredgewidth=2)
     ax.figure.colorbar(filled, ax=ax, label=label, format="%.3g")
     ax.set(xlabel=plain(names[0]), ylabel=plain(names[1]))
-    ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.locator_params("x", nbins=5)
     return ax
 
 
@@ -138,7 +140,7 @@ def _dots(ax: Axes, x: Any, y: Any, count: int, label: str | None = None) -> Non
     ax.plot(x, y, "o", color=GREY, ms=size, mew=0, rasterized=count > _DENSE, zorder=1, label=label)
 
 
-def _band(ax: Axes, band: Band, shade: str, label: str | None = None, width: float = 1.6) -> None:
+def _band(ax: Axes, band: Ribbon, shade: str, label: str | None = None, width: float = 1.6) -> None:
     dense = len(band.x) > _DENSE
     ax.fill_between(band.x, band.low, band.high, color=shade, alpha=0.25, lw=0, rasterized=dense)
     ax.plot(band.x, band.middle, color=shade, linewidth=width, label=label, rasterized=dense)
@@ -147,5 +149,7 @@ def _band(ax: Axes, band: Band, shade: str, label: str | None = None, width: flo
 def _time_axis(ax: Axes, t: Any, label: str) -> None:
     ax.set_xlabel(plain(label))
     if np.asarray(t).dtype.kind == "M":
+        import matplotlib.dates as mdates
+
         ax.xaxis.set_major_locator(mdates.AutoDateLocator(minticks=3, maxticks=8))
         ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(ax.xaxis.get_major_locator()))

@@ -1,14 +1,17 @@
 """Plots of a Monte Carlo study."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 from scipy.special import ndtri
 
 from .canvas import GREY, colour, panels, plain
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def box_plot(estimates: Mapping[str, Mapping[str, Any]], truth: Mapping[str, float]) -> Figure:
@@ -63,7 +66,7 @@ def coverage_plot(
     ax.axhline(level, color="black", linestyle="--", linewidth=1, label="nominal")
     ax.set_xticks(range(len(parameters)), [plain(parameter) for parameter in parameters])
     ax.set(xlim=(-0.5, len(parameters) - 0.5), ylabel=f"coverage of {100 * level:g}% intervals")
-    ax.yaxis.set_major_formatter(PercentFormatter(1.0))
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     figure.legend(loc="outside right upper", frameon=False)
     return figure
 

@@ -35,6 +35,10 @@ class Clock(NamedTuple):
     dated: bool = False
     doubts: tuple[str, ...] = ()
 
+    @property
+    def gaps(self) -> Any:
+        return self.dt if self.steps is None else self.steps
+
     @classmethod
     def ticking(cls, dt: Any, stamps: pd.Index | None, strict: bool) -> Self:
         """One step a row, whatever the stamps say."""

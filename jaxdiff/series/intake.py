@@ -4,16 +4,17 @@ import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ..numerics.tracing import is_traced
+from ..numerics.tracing import array_module, is_traced
 from .clock import Clock, as_times, own_times
 from .dates import SECONDS, unit_name
 from .labels import Labels
 from .numbers import as_numbers
 from .series import Series, padded_length
+
+_LEAST_ROWS = 2048  # a single series of up to this length shares its programs with all others
 
 
 class _Block(NamedTuple):
@@ -35,17 +36,9 @@ def read_series(
         _refuse_records(blocks)
     else:
         blocks = [_read_path(y, dt, times, y_sd, strict=True)]
-    series, labels = _assemble(blocks, time_unit)
-    xp: Any = jnp if is_traced(series) else np
-    dts, gaps = series.dt, xp.maximum(series.lengths - 1, 0)
-    if len(blocks) == 1 or (dt is not None and np.ndim(dt) == 0):
-        return Series(series.y, series.lengths, dts[0, ...], series.steps, series.y_sd), labels
-    dt, steps = xp.asarray(dts @ gaps / xp.maximum(gaps.sum(), 1)), series.steps
-    if steps is not None or xp is jnp or not np.allclose(dts[gaps > 0], dt, rtol=1e-9, atol=0):
-        rows = np.arange(series.y.shape[1])
-        inner = (rows > 0) & (rows < series.lengths[:, None])
-        steps = xp.where(inner, dts[:, None] if steps is None else steps, dt)
-    return Series(series.y, series.lengths, dt, steps, series.y_sd), labels
+    time_unit, unit = _unit([block.clock for block in blocks], time_unit)
+    shared = len(blocks) == 1 or (dt is not None and np.ndim(dt) == 0)
+    return _joined(blocks, unit, shared), _labels(blocks, time_unit)
 
 
 def read_batch(
@@ -68,9 +61,8 @@ def read_batch(
         blocks = _read_each(ys, dt, times, y_sd, strict=False)
     else:
         blocks = [_read_block(ys, None, dt, times, y_sd, strict=True)]
-    rows, labels = _assemble(blocks, time_unit)
-    steps, sds = (None if leaf is None else leaf[:, None] for leaf in (rows.steps, rows.y_sd))
-    return Series(rows.y[:, None], rows.lengths[:, None], rows.dt, steps, sds), labels
+    time_unit, unit = _unit([block.clock for block in blocks], time_unit)
+    return _stacked(blocks, unit), _labels(blocks, time_unit)
 
 
 def as_series(y: Any, **timing: Any) -> Series:
@@ -196,7 +188,7 @@ def _read_errors(y_sd: Any, y: Any) -> Any:
             f"`y_sd` has shape {y_sd.shape}, but the series has {y.shape[1]} rows. Give one "
             "standard deviation for each row, or one for all."
         )
-    xp: Any = jnp if is_traced(y, y_sd) else np
+    xp = array_module(y, y_sd)
     y_sd = xp.where(xp.isnan(y), 1.0, y_sd)
     if xp is np and (bad := np.argwhere(~((y_sd > 0) & (y_sd < np.inf)))).size:
         raise ValueError(
@@ -227,11 +219,33 @@ def _refuse_records(blocks: list[_Block]) -> None:
         )
 
 
-def _assemble(blocks: list[_Block], time_unit: str | None) -> tuple[Series, Labels]:
-    """Pad and stack the blocks, with one `dt` for each path."""
-    clocks = [block.clock for block in blocks]
-    time_unit, unit = _unit(clocks, time_unit)
-    xp: Any = jnp if is_traced([(b.y, b.y_sd, b.clock.dt) for b in blocks]) else np
+def _joined(blocks: list[_Block], unit: float, shared: bool) -> Series:
+    """Paths end to end. Unless they `shared` a step, it is that of them all, or their mean."""
+    xp = array_module([(b.y, b.y_sd, b.clock.dt) for b in blocks])
+    lengths = np.array([block.y.shape[1] for block in blocks])
+    length, gaps = lengths.sum(), np.maximum(lengths - 1, 0)
+    width = padded_length(int(length), _LEAST_ROWS)
+
+    def joined(parts: list[Any], fill: Any) -> Any:
+        rows = [xp.broadcast_to(part, (1, n))[0] for part, n in zip(parts, lengths, strict=True)]
+        return xp.concatenate([*rows, xp.full(width - length, fill, float)])
+
+    first = np.zeros(width, bool)
+    first[(np.cumsum(lengths) - lengths)[lengths > 0]] = True
+    dts = xp.asarray([block.clock.dt for block in blocks], float)
+    dt = dts[0] if shared else dts @ gaps / max(gaps.sum(), 1)
+    alike = shared or (not is_traced(dts) and np.allclose(dts[gaps > 0], dt, rtol=1e-9, atol=0))
+    steps = None
+    if not alike or any(block.clock.steps is not None for block in blocks):
+        steps = xp.where(first, dt, joined([block.clock.gaps for block in blocks], dt)) / unit
+    inputs = {} if blocks[0].y_sd is None else {"y_sd": joined([b.y_sd for b in blocks], 1.0)}
+    y = joined([block.y for block in blocks], np.nan)
+    return Series(y, first, np.asarray(length), xp.asarray(dt / unit), steps, inputs)
+
+
+def _stacked(blocks: list[_Block], unit: float) -> Series:
+    """Paths side by side, each a series of its own."""
+    xp = array_module([(b.y, b.y_sd, b.clock.dt) for b in blocks])
     counts, lengths = np.transpose([block.y.shape for block in blocks])
     width = padded_length(int(lengths.max()))
 
@@ -244,15 +258,17 @@ def _assemble(blocks: list[_Block], time_unit: str | None) -> tuple[Series, Labe
         ]
         return parts[0] if len(parts) == 1 else xp.concatenate(parts)
 
-    dts, steps, y_sd = [clock.dt for clock in clocks], None, None
-    if any(clock.steps is not None for clock in clocks):
-        steps = stacked([c.dt if c.steps is None else c.steps for c in clocks], dts) / unit
+    dts, steps, inputs = [block.clock.dt for block in blocks], None, {}
+    if any(block.clock.steps is not None for block in blocks):
+        steps = stacked([block.clock.gaps for block in blocks], dts) / unit
     if blocks[0].y_sd is not None:
-        y_sd = stacked([block.y_sd for block in blocks], [1.0] * len(blocks))
+        inputs["y_sd"] = stacked([block.y_sd for block in blocks], [1.0] * len(blocks))
     y = stacked([block.y for block in blocks], [np.nan] * len(blocks))
-    dt = xp.repeat(xp.asarray(dts, dtype=float), counts) / unit
-    series = Series(y, xp.asarray(np.repeat(lengths, counts)), dt, steps, y_sd)
-    return series, _labels(blocks, time_unit)
+    first, dt = (
+        np.broadcast_to(np.arange(width) == 0, y.shape),
+        xp.repeat(xp.asarray(dts, float), counts),
+    )
+    return Series(y, first, np.repeat(lengths, counts), dt / unit, steps, inputs)
 
 
 def _unit(clocks: list[Clock], time_unit: str | None) -> tuple[str | None, float]:

@@ -1,50 +1,150 @@
-"""Observations as the compiled core sees them."""
+"""The one form of the data."""
+
+import dataclasses
+from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from ..numerics.tracing import array_module, is_traced
+
+Rows = Float[Array, "*batch rows"]
 
 
 class Series(eqx.Module):
-    """One or more paths that share their parameters, padded to a common length.
+    """One or more paths that share their parameters, end to end, and then padding.
 
     Attributes:
         y: The observations; NaN where missing or padded. Compute with `values` and `mask`.
-        lengths: The number of rows of each path before padding.
+        first: Whether a row starts a path.
+        length: The number of rows before the padding.
         dt: The step if it is regular, or else a typical one.
         steps: The time since the row before (`dt` in first and padded rows), or `None` if regular.
-        y_sd: A known noise sd for each row (one in padded rows), or `None`.
+        inputs: What else is known of each row, such as `y_sd`; one in padded rows.
     """
 
-    y: Float[Array, "paths time"]
-    lengths: Int[Array, " paths"]
-    dt: Float[Array, ""]
-    steps: Float[Array, "paths time"] | None = None
-    y_sd: Float[Array, "paths time"] | None = None
+    y: Rows
+    first: Bool[Array, "*batch rows"]
+    length: Int[Array, "*batch"]
+    dt: Float[Array, "*batch"]
+    steps: Rows | None = None
+    inputs: dict[str, Rows] = eqx.field(default_factory=dict)
 
     @property
-    def mask(self) -> Bool[Array, "paths time"]:
-        return ~jnp.isnan(self.y)
+    def _xp(self) -> Any:
+        return array_module(self)
 
     @property
-    def values(self) -> Float[Array, "paths time"]:
+    def mask(self) -> Bool[Array, "*batch rows"]:
+        return self.y == self.y
+
+    @property
+    def values(self) -> Rows:
         """The observations with zero in the gaps, so that gradients stay finite."""
-        return jnp.where(self.mask, self.y, 0.0)
+        return self._xp.where(self.mask, self.y, 0.0)
 
     @property
-    def count(self) -> Int[Array, ""]:
-        return self.mask.sum()
+    def count(self) -> Int[Array, "*batch"]:
+        return self.mask.sum(-1)
 
     @property
-    def elapsed(self) -> Float[Array, "paths time"]:
-        """The time of each row since the first of its path."""
+    def is_complete(self) -> bool:
+        """Whether it is known that no row is missing."""
+        return not is_traced(self.y, self.length) and bool(np.all(self.count == self.length))
+
+    @property
+    def held(self) -> Bool[Array, "*batch rows"]:
+        """Whether a row is not padding."""
+        return np.arange(self.y.shape[-1]) < self.length[..., None]
+
+    @property
+    def path(self) -> Int[Array, "*batch rows"]:
+        """The number of each row's path."""
+        return self._xp.cumsum(self.first, axis=-1, dtype=np.int32) - 1
+
+    @property
+    def paths(self) -> list[slice]:
+        """The rows of each path of a single, concrete series."""
+        starts = np.flatnonzero(self.first).tolist()
+        return [slice(*ends) for ends in zip(starts, [*starts[1:], int(self.length)], strict=True)]
+
+    @property
+    def gaps(self) -> Rows:
+        """The time since the row before, in every row."""
+        return (
+            self._xp.broadcast_to(self.dt[..., None], self.y.shape)
+            if self.steps is None
+            else self.steps
+        )
+
+    @property
+    def clock(self) -> Rows:
+        """A time for each row. Only its changes within a path mean anything."""
         if self.steps is None:
-            return jnp.broadcast_to(self.dt * jnp.arange(self.y.shape[-1]), self.y.shape)
-        return jnp.cumsum(self.steps, axis=-1) - self.steps[..., :1]
+            return self.dt[..., None] * np.arange(self.y.shape[-1])
+        return self._xp.cumsum(self.steps, axis=-1)
+
+    @property
+    def elapsed(self) -> Rows:
+        """The time of each row since the first of its path."""
+        return self.clock - self._xp.take_along_axis(self.clock, self.latest(self.first), axis=-1)
+
+    @property
+    def later(self) -> Bool[Array, "*batch rows"]:
+        """Whether an observation of its path precedes a row."""
+        return (
+            self._xp.roll(self.latest(self.mask), 1, axis=-1)
+            >= self.latest(self.first) + self.first * 2**30
+        )
+
+    def latest(self, flags: Bool[Array, "*batch rows"]) -> Int[Array, "*batch rows"]:
+        """The last flagged row up to each, or -1."""
+        rows = array_module(flags).where(flags, np.arange(flags.shape[-1], dtype=np.int32), -1)
+        return (
+            jax.lax.cummax(rows, rows.ndim - 1)
+            if is_traced(rows)
+            else np.maximum.accumulate(rows, axis=-1)
+        )
+
+    def from_first_observations(self) -> Self:
+        """The series in which a path starts afresh in every row until it has been observed."""
+        return (
+            self if self.is_complete else dataclasses.replace(self, first=self.held & ~self.later)
+        )
+
+    def only(self, kept: Bool[Array, "*batch rows"]) -> Self:
+        """Some rows, moved to the front, with the times between them."""
+        xp, length = array_module(self, kept), kept.sum(-1)
+        order = xp.argsort(~kept, axis=-1, stable=True)
+        held = np.arange(kept.shape[-1]) < length[..., None]
+
+        def moved(rows: Any, fill: Any) -> Any:
+            return xp.where(held, xp.take_along_axis(xp.asarray(rows), order, axis=-1), fill)
+
+        first = held & (xp.diff(moved(self.path, 0), axis=-1, prepend=-1) > 0)
+        steps = xp.diff(moved(self.clock, 0.0), axis=-1, prepend=0.0)
+        inner = held & ~first
+        dt = xp.where(inner, steps, 0.0).sum(-1) / xp.maximum(inner.sum(-1), 1)
+        inputs = {name: moved(rows, 1.0) for name, rows in self.inputs.items()}
+        steps = xp.where(inner, steps, dt[..., None])
+        return type(self)(moved(self.y, np.nan), first, length, dt, steps, inputs)
+
+    def subdivided(self, parts: int) -> Self:
+        """The series with each step cut into parts, by rows that were not observed."""
+        y, first, steps, inputs = jax.tree.map(
+            lambda rows: jnp.repeat(rows, parts, axis=-1),
+            (self.y, self.first, self.steps, self.inputs),
+        )
+        y = jnp.where(np.arange(y.shape[-1]) % parts == parts - 1, y, np.nan)
+        steps = None if steps is None else steps / parts
+        return type(self)(y, first, parts * self.length, self.dt / parts, steps, inputs)
 
 
-def padded_length(length: int) -> int:
+def padded_length(length: int, least: int = 64) -> int:
     """Round up, so that nearby lengths share a compiled program; finely where padding costs."""
-    power = 1 << max(length - 1, 63).bit_length()
+    power = max(1 << max(length - 1, 0).bit_length(), least)
     unit = power if power <= 2**14 else power // 8
-    return -(-length // unit) * unit
+    return max(-(-length // unit), 1) * unit

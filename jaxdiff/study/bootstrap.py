@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..inference.core import Plan
-from ..inference.derived import critical_value
-from ..inference.refitting import unstarted
-from ..inference.result import Fit
-from ..models import Diffusion
-from ..noise import Noise
+from ..analysis import states
+from ..analysis.intervals import critical_value
+from ..estimation.likelihood import Likelihood
+from ..estimation.parameters import NOISE_SD
+from ..estimation.plan import Plan, criterion_at
+from ..fitting.result import Fit
+from ..formulas import Formulas
 from ..numerics.batching import concatenate, gather, share_of
-from ..parameters import NOISE_SD
 from ..series import Series
 from ..simulation import observe
 from .replicating import Sampler, as_range, replicate
@@ -81,19 +81,22 @@ def bootstrap(
 ) -> Bootstrap:
     """Simulate from a fit, at its own times and with its own gaps, and fit each series alike.
 
+    Paths start as the likelihood has them: from the stationary law, or else at the smoothed state.
+
     Args:
         fit: A converged fit, by either method.
         key: A JAX random key.
         replications: The number of series.
         chunk: The number compiled together. By default it suits the device.
     """
-    space, data = unstarted(fit.space), fit.data
+    plan, pattern = Plan.behind(fit)
     if not fit.converged:
         raise ValueError(f"Only a converged fit can be bootstrapped. {fit.advice}")
-    method, pattern = (fit.asked or fit.method).adapted(space, data)
-    plan = Plan(space, method, None, fit.cov_kind or method.covariances[0])
+    formulas = Formulas.of(fit.model), fit.noise and Formulas.of(fit.noise)
     sampler = Sampler(
-        eqx.Partial(_draw, fit.model, fit.noise, pattern, int(pattern.lengths.max())), pattern, key
+        eqx.Partial(_draw, *formulas, pattern, int(pattern.length), _first_states(fit, pattern)),
+        pattern,
+        key,
     )
     chunks = replicate(sampler, {"refit": plan}, share_of(as_range(replications)), chunk)
     fits = concatenate([f for part in gather([c.fits["refit"] for c in chunks]) for f in part])
@@ -106,18 +109,32 @@ def bootstrap(
     return Bootstrap(fit, fits)
 
 
+def _first_states(fit: Fit, pattern: Series) -> Float[Array, " rows"] | None:
+    """By the likelihood's own rule: `None` for the stationary law, else where each path began."""
+    method = fit.method.repeated() if isinstance(fit.method, Likelihood) else Likelihood()
+    if criterion_at(fit, method).stationary[0]:  # type: ignore[attr-defined]
+        return None
+    data, starts = fit.data, np.full(len(pattern.y), np.nan)
+    state = data.y if fit.noise is None else states.states(fit).mean
+    seen = np.flatnonzero(data.mask)
+    starts[pattern.first] = state[
+        seen[np.minimum(np.searchsorted(seen, np.flatnonzero(data.first)), len(seen) - 1)]
+    ]
+    return starts
+
+
 def _draw(
-    model: Diffusion, noise: Noise | None, pattern: Series, rows: int, key: Array
-) -> Float[Array, "paths rows"]:
-    """Each path starts at its first observation, drawn towards the stationary law if noisy."""
-    first = jnp.take_along_axis(pattern.values, jnp.argmax(pattern.mask, axis=1)[:, None], 1)[:, 0]
-    error_sd = jnp.ones_like(pattern.y) if pattern.y_sd is None else pattern.y_sd
-    if noise is not None:
-        law, level = model.stationary(), noise.level * error_sd[:, 0]
-        shrunk = first + (law.mean - first) * level**2 / (level**2 + law.sd**2)
-        first = model.support.clip(jnp.where(law.exists, shrunk, first), level / 10)
-    keys = jax.random.split(key, len(first))
-    x, y = jax.vmap(lambda *path: observe(model, noise, *path))(
-        pattern.elapsed[:, :rows], first, keys
+    model: Formulas,
+    noise: Formulas | None,
+    pattern: Series,
+    rows: int,
+    starts: Array | None,
+    key: Array,
+) -> Float[Array, " rows"]:
+    first, gaps, inputs = jax.tree.map(
+        lambda a: a[:rows], (pattern.first, pattern.gaps, pattern.inputs)
     )
-    return x + (y - x) * error_sd[:, :rows]
+    if starts is None:
+        key, start_key = jax.random.split(key)
+        starts = jnp.where(first, model.built.stationary().sample(start_key, (rows,)), np.nan)
+    return observe(model, noise, gaps[1:] * ~first[1:], starts[0], key, starts[1:rows], inputs)[1]

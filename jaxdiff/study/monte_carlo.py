@@ -12,14 +12,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from tqdm import tqdm
 
-from ..estimating import Method
-from ..inference.core import Plan
-from ..inference.planning import make_plan, raise_on_fault
-from ..inference.screening import first_fault, series_faults
+from ..estimation.method import Method
+from ..estimation.parameters import NOISE_SD, ParameterSpace
+from ..estimation.plan import Plan, make_plan
+from ..estimation.screening import first_fault, raise_on_fault, series_faults
+from ..formulas import Formulas
 from ..models import Diffusion
-from ..noise import Noise
 from ..numerics.batching import concatenate, gather, share_of, take
-from ..parameters import NOISE_SD, ParameterSpace
+from ..observations import Noise
 from ..series import Series, as_batch
 from ..simulation import check_simulable, observation_times, observe
 from .estimates import Estimates
@@ -88,7 +88,8 @@ def monte_carlo(
         raise_on_fault(first_fault(series_faults(plans[name].space, take(batch, 0))))
         truths[name] = _true_values(model, noise, plans[name].space) | named
 
-    draw = eqx.Partial(_draw, model, noise, t, None if x0 is None else np.asarray(x0, dtype=float))
+    start = None if x0 is None else np.asarray(x0, dtype=float)
+    draw = eqx.Partial(_draw, Formulas.of(model), noise and Formulas.of(noise), np.diff(t), start)
     sampler = Sampler(draw, take(batch, 0), key)
     parts = _run(sampler, plans, functions, share_of(members), chunk, progress)
     parts = [part for process in gather(parts) for part in process]
@@ -116,9 +117,9 @@ def monte_carlo(
 
 
 def _draw(
-    model: Diffusion, noise: Noise | None, t: Array, x0: Array | None, key: Array
-) -> Float[Array, "1 n"]:
-    return observe(model, noise, t, x0, key)[1][None]
+    model: Formulas, noise: Formulas | None, steps: Array, x0: Array | None, key: Array
+) -> Float[Array, " n"]:
+    return observe(model, noise, steps, x0, key)[1]
 
 
 def _run(
@@ -143,7 +144,7 @@ def _run(
             for name, function in functions.items():
                 began = time.perf_counter()
                 results[name] = Estimates.outcomes(
-                    function, np.asarray(y)[:, 0, : pattern.lengths[0]], float(pattern.dt)
+                    function, np.asarray(y)[:, : pattern.length], float(pattern.dt)
                 )
                 seconds[name] = np.full(len(done), (time.perf_counter() - began) / len(done))
             parts.append((done, results, seconds))

@@ -1,4 +1,4 @@
-"""Simulating and fitting replications, a chunk at a time, without leaving the device."""
+"""Simulating and fitting replications, a chunk at a time."""
 
 import dataclasses
 import time
@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from ..inference.core import Plan
-from ..inference.result import Fit
-from ..inference.scheduling import estimate_each
-from ..numerics.batching import chunk_size, map_chunks, require_memory, workers
+from ..estimation.plan import Plan
+from ..fitting.result import Fit
+from ..numerics.batching import chunk_size, distinct, map_chunks, require_memory, workers
 from ..numerics.compiling import compiled
+from ..numerics.tracing import on_host
 from ..series import Series
 
 _SIMULATION_BYTES = 96  # for each observation
@@ -24,7 +24,7 @@ _SIMULATION_BYTES = 96  # for each observation
 class Sampler(eqx.Module):
     """Series that are observed like `pattern`, with the values that `draw(key)` gives."""
 
-    draw: Callable[[PRNGKeyArray], Float[Array, "paths rows"]]
+    draw: Callable[[PRNGKeyArray], Float[Array, " rows"]]
     pattern: Series
     key: PRNGKeyArray
 
@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
     replications: Int[np.ndarray, " chunk"]
     fits: dict[str, Fit]
     seconds: dict[str, Float[np.ndarray, " chunk"]]
-    y: Float[np.ndarray, "chunk paths time"] | None
+    y: Float[np.ndarray, "chunk rows"] | None
 
 
 @compiled
@@ -43,9 +43,7 @@ def _sample(sampler: Sampler, replications: Int[np.ndarray, " chunk"]) -> Series
     def series(r: Any) -> Series:
         y, pattern = sampler.draw(jax.random.fold_in(sampler.key, r)), sampler.pattern
         # A path that exploded must fail, and not pass for one with missing values.
-        y = jnp.pad(
-            jnp.where(jnp.isnan(y), jnp.inf, y), ((0, 0), (0, pattern.y.shape[1] - y.shape[1]))
-        )
+        y = jnp.pad(jnp.where(jnp.isnan(y), jnp.inf, y), (0, len(pattern.y) - len(y)))
         return dataclasses.replace(pattern, y=jnp.where(pattern.mask, y, jnp.nan))
 
     return jax.vmap(series)(replications)
@@ -72,17 +70,17 @@ def replicate(
     rows = sampler.pattern.y.size
     kept = sum(1024 + 16 * len(plan.space.names) ** 2 for plan in plans.values())
     require_memory(len(members), max(kept, 64), "replications", host=True)
-    working = [plan.method.footprint(plan.space, rows) for plan in plans.values()]
-    size = chunk_size(len(members), max([*working, _SIMULATION_BYTES * rows]), chunk)
+    sizes = [plan.chunk_size(len(members), rows, chunk) for plan in plans.values()]
+    size = min([*sizes, chunk_size(len(members), _SIMULATION_BYTES * rows, chunk)])
 
     at_once = len(workers()) * jax.process_count()
 
     def job(replications: Int[np.ndarray, " chunk"]) -> Chunk:
-        series = jax.block_until_ready(_sample(sampler, replications))
+        series = on_host(_sample(sampler, replications))
         fits, seconds = {}, {}
         for name, plan in plans.items():
             began = time.perf_counter()
-            fits[name] = estimate_each(plan, series)
+            fits[name] = Fit.around(plan.solve_each(series, distinct(replications)))
             seconds[name] = np.full(size, (time.perf_counter() - began) / (size * at_once))
         return Chunk(replications, fits, seconds, np.asarray(series.y) if keep_data else None)
 

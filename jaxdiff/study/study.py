@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from ..inference.result import Fit
+from ..fitting.result import Fit
 from ..numerics.batching import concatenate, take
+from ..report.studies import box_plot, coverage_plot
 from .estimates import Estimates
 
 if TYPE_CHECKING:
@@ -88,8 +89,6 @@ class Study:
 
     def plot(self) -> "Figure":
         """Box plots of the converged estimates."""
-        from ..report.studies import box_plot
-
         estimates = {
             method: {name: values[fits.converged] for name, values in fits.params.items()}
             for method, fits in self.fits.items()
@@ -100,8 +99,6 @@ class Study:
 
     def plot_coverage(self, level: float = 0.95) -> "Figure":
         """How often the intervals held the truth."""
-        from ..report.studies import coverage_plot
-
         coverage = self.summary(level)["coverage"]
         shares = {method: coverage[method].dropna().to_dict() for method in self.fits}
         counts = {method: int(fits.converged.sum()) for method, fits in self.fits.items()}

@@ -8,12 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Complex, Float
 
+from ..formulas import Formulas
 from ..models import Diffusion
 from ..numerics.compiling import compiled
 from ..numerics.tracing import is_traced
 from ..precision import require_x64
 from ..status import Status
-from .backward import Grid
+from .generator import SpectralGrid
+from .kernel import Kernel
+from .lamperti import Lamperti, Walls
 
 
 class Frequencies(NamedTuple):
@@ -48,7 +51,7 @@ class Transition(eqx.Module):
         inside = model.support.contains(x0)
         if not is_traced(inside) and not inside.all():
             raise ValueError(f"x0 = {x0} is not inside the domain. Start within {model.domain}.")
-        return _broadcast_density(self, model, x, x0, dt)
+        return _broadcast_density(self, Formulas.of(model), x, x0, dt)
 
     @abc.abstractmethod
     def density_from(
@@ -57,10 +60,14 @@ class Transition(eqx.Module):
         """`density`, for one state inside the domain."""
 
     @abc.abstractmethod
+    def kernel(self, lamperti: Lamperti, bounded: Walls, longest: Array) -> Kernel:
+        """The density as filters ask for it, for steps up to `longest`."""
+
+    @abc.abstractmethod
     def characteristic(
         self,
         model: Diffusion,
-        grid: Grid,
+        grid: SpectralGrid,
         x: Float[Array, " states"],
         times: Float[Array, " times"],
         v: Frequencies,
@@ -74,8 +81,10 @@ class Transition(eqx.Module):
 
 @compiled
 def _broadcast_density(
-    transition: Transition, model: Diffusion, x: Array, x0: Array, dt: Array
+    transition: Transition, formulas: Formulas, x: Array, x0: Array, dt: Array
 ) -> Array:
+    model = formulas.built
+
     def scalar(x: Array, x0: Array, dt: Array) -> Array:
         inside = model.support.contains(x)
         return jnp.where(

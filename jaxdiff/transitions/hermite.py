@@ -12,12 +12,16 @@ from jaxtyping import Array, Complex, Float
 from scipy.special import factorial
 
 from ..models import Diffusion
-from ..numerics.quadrature import runge_kutta
+from ..models.domain import from_line
+from ..models.tabulated import Tabulated
+from ..numerics.quadrature import legendre_rule, runge_kutta
 from ..numerics.special import cos_sin
 from ..numerics.tracing import frozen
-from .backward import Grid, hermite_coefficients, reach
 from .base import Characteristic, Frequencies, Transition
 from .exact import Exact
+from .generator import SpectralGrid, hermite_coefficients, reach
+from .kernel import Kernel
+from .lamperti import Lamperti, Sites, Walls
 
 WHOLE_SERIES = -1  # the order that a fit reports if it cut off nothing
 
@@ -25,6 +29,9 @@ _HIGHEST = 16
 _HIGHEST_AUTOMATIC = 12  # beyond it, centring the moments can lose every digit
 _DENSITY_ORDER = 12
 _DENSITY_NODES = 48
+_KERNEL_ORDER = 8
+_KERNEL_TIMES = 12
+_FLOOR = 0.01  # a truncated series can turn negative in its tails, where a soft floor takes over
 
 
 class Expansion(NamedTuple):
@@ -95,12 +102,24 @@ class Hermite(Transition):
     def density_from(self, model: Diffusion, x: Array, x0: Array, dt: Array) -> Float[Array, ""]:
         order = _DENSITY_ORDER if self.order is None else self.order
         low, high = reach(model, x0, dt)
-        grid = Grid.over(model.support, low, high, _DENSITY_NODES, margin=0.01)
+        grid = SpectralGrid.over(model.support, low, high, _DENSITY_NODES, margin=0.01)
         coefficients = hermite_coefficients(model, grid, dt[None], max(order, 2), substeps=6)[0]
         series = self.expansion(grid.interpolation(x0) @ coefficients, order)
         z = (model.lamperti(x, x0) / jnp.sqrt(dt) - series.shift) / series.scale
         width = series.scale * jnp.sqrt(dt) * model.volatility_at(x)
         return norm.pdf(z) * (jnp.stack(_hermite_polynomials(z, order + 1)) @ series.eta) / width
+
+    def kernel(self, lamperti: Lamperti, bounded: Walls, longest: Array) -> Kernel:
+        order, model = (
+            _KERNEL_ORDER if self.order is None else self.order,
+            Tabulated(lamperti.table, bounded),
+        )
+        low, high = from_line(lamperti.table.ends, lamperti.extent)[0]
+        grid = SpectralGrid.over(model.support, low, high, _DENSITY_NODES, margin=0.01)
+        # The coefficients are smooth in the root of the time, so a few times serve for every step.
+        times = longest * ((legendre_rule(_KERNEL_TIMES).nodes + 1) / 2) ** 2
+        coefficients = hermite_coefficients(model, grid, times, max(order, 2), substeps=4)
+        return _HermiteKernel(lamperti, Hermite(order, self.centred), grid, coefficients, longest)
 
     def _order_on(self, nodes: int) -> int:
         if self.order is not None:
@@ -113,7 +132,7 @@ class Hermite(Transition):
         return eqx.tree_at(lambda hermite: hermite.order, self, order, is_leaf=lambda x: x is None)
 
     def characteristic(
-        self, model: Diffusion, grid: Grid, x: Array, times: Array, v: Frequencies
+        self, model: Diffusion, grid: SpectralGrid, x: Array, times: Array, v: Frequencies
     ) -> Characteristic:
         order = self._order_on(grid.size)
         # A linear model's centred series ends with its first term.
@@ -132,6 +151,27 @@ class Hermite(Transition):
         stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *rougher)
         rough = jax.vmap(lambda series: transform(model, series, x, times, v))(stacked)
         return Characteristic(value, tuple(rough - frozen(value)))
+
+
+class _HermiteKernel(Kernel):
+    hermite: Hermite
+    grid: SpectralGrid
+    coefficients: Float[Array, "times nodes order"]
+    longest: Float[Array, ""]
+
+    def step(self, start: Sites, end: Sites, dt: Array) -> tuple[Array, Array]:
+        in_time = legendre_rule(_KERNEL_TIMES).interpolation(2 * jnp.sqrt(dt / self.longest) - 1)
+        in_space = self.grid.interpolation(from_line(self.lamperti.table.ends, start.line)[0])
+        at_nodes = jnp.einsum("...t,tnk->...nk", in_time, self.coefficients)
+        series = self.hermite.expansion(
+            jnp.einsum("...n,...nk->...k", in_space, at_nodes), self.hermite.order
+        )
+        residual = end.u - start.u - series.shift * jnp.sqrt(dt)
+        z = residual / (series.scale * jnp.sqrt(dt))
+        terms = zip(_hermite_polynomials(z, len(series.terms)), series.eta, strict=True)
+        total = sum(polynomial * eta for polynomial, eta in terms)
+        positive = jnp.where(total > _FLOOR, total, _FLOOR / (2 - jnp.minimum(total / _FLOOR, 1.0)))
+        return residual, jnp.log(positive / series.scale) + z**2 * (series.scale**2 - 1) / 2
 
 
 def _hermite_polynomials(z: Any, count: int) -> list[Any]:

@@ -1,0 +1,1 @@
+"""What follows from a solution: states, checks, likelihood ratios and derived quantities."""

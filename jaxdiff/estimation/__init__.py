@@ -1,0 +1,1 @@
+"""From a model and a series to a solution: parameters, starts, methods and the search."""

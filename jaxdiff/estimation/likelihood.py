@@ -1,0 +1,93 @@
+"""Maximum likelihood, as a method of estimation."""
+
+import dataclasses
+from typing import Literal
+
+import equinox as eqx
+import numpy as np
+
+from ..numerics.optimise import Mask
+from ..numerics.tracing import is_traced
+from ..series import Series
+from ..transitions import Exact, Transition
+from .filtered import Findings, NegativeLoglik
+from .method import Method
+from .parameters import ParameterSpace
+from .problem import Problem
+
+_EXACT = Exact()
+_FIRST_STATES = "flat law (conditional on the first observation)", "stationary law"
+
+
+class Likelihood(Method):
+    """Maximum likelihood, by a filter that integrates over the hidden state numerically.
+
+    The library chooses the filter's nodes, and checks them against finer ones at the estimate.
+    Passing a fit's `method` to another fit starts from its choice, which helps under `jax.jit`.
+
+    Args:
+        transition: `Exact()`, or an approximation to study: `Hermite(...)` or `Euler()`.
+        initial: The law of the first state, `"stationary"` or `"flat"`. A flat law makes the
+            likelihood conditional on the first observation. By default it is stationary if
+            there is noise, the model has such a law, and the first values are plausible under it.
+
+    Attributes:
+        found: On a fit's `method`, what was chosen and measured: see `Findings`.
+    """
+
+    transition: Transition = _EXACT
+    _: dataclasses.KW_ONLY
+    initial: Literal["stationary", "flat"] | None = eqx.field(default=None, static=True)
+    found: Findings | None = None
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.transition, Transition):
+            raise TypeError(
+                f"`transition` is {self.transition!r}. Pass jd.Exact(), jd.Hermite() or jd.Euler()."
+            )
+        if self.initial not in (None, "stationary", "flat"):
+            raise ValueError(f"initial = {self.initial!r}. Give 'stationary', 'flat' or None.")
+
+    @property
+    def covariances(self) -> tuple[str, ...]:
+        return ("sandwich", "hessian")
+
+    @property
+    def has_likelihood(self) -> bool:
+        return True
+
+    @property
+    def choices(self) -> dict[str, str]:
+        if self.found is None:
+            return {}
+        accuracy = f", accurate to {self.found.error:.0e}" * bool(self.found.error > 0)
+        return {
+            "filter": f"{self.found.filter}{accuracy}",
+            "first state": _FIRST_STATES[bool(self.found.stationary)],
+        }
+
+    def repeated(self) -> "Likelihood":
+        """The settings that give a single fit's own log-likelihood again."""
+        if self.found is None:
+            return self
+        return dataclasses.replace(self, initial="stationary" if self.found.stationary else "flat")
+
+    def footprint(self, space: ParameterSpace, rows: int) -> int:
+        return (1 + len(space.names)) * (rows * 96 + 2**21 * (not space.template[0].is_linear))
+
+    def adapted(self, space: ParameterSpace, series: Series) -> tuple[Method, Series]:
+        if (
+            space.template[1] is None
+            and series.steps is not None
+            and series.y.ndim == 1
+            and not is_traced(series)
+        ):
+            if ((series.steps[1:] == 0) & (np.abs(np.diff(series.y)) > 0)).any():
+                raise ValueError(
+                    "Two observations at the same time differ, which takes noise. Fit with "
+                    "noise=Gaussian(), or keep one observation for each time."
+                )
+        return self, series
+
+    def criterion(self, problem: Problem, active: Mask) -> NegativeLoglik:
+        return NegativeLoglik.of(self, problem, active)

@@ -1,0 +1,130 @@
+"""Minimise, measure the numerical error, refine, and go on from there: one rule for every method."""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..numerics.linear import inverse
+from ..numerics.optimise import TOLERANCE, Mask, Minimum, Vectors, minimise
+from ..numerics.tracing import array_module, frozen, is_traced, possibly, select
+from .method import Assessment, Criterion, Information, Schedule
+
+_MOST_ROUNDS = 12  # for one member; each size can double three times
+_GAIN = 1e-3  # by which a second minimum must be lower to count
+
+
+class Outcome(NamedTuple):
+    minimum: Minimum
+    assessment: Assessment
+
+
+def search(criterion: Criterion, active: Mask, optimizer: Any = None) -> Outcome:
+    """The lowest minimum that the criterion's starts lead to, differentiable in its arrays."""
+    still = frozen(criterion)
+    outcome, schedule = descend(still, still.problem.start, active, optimizer)
+    if (again := still.second_start(outcome.minimum, active)) and possibly(again[1]):
+        best, (start, doubtful) = outcome.minimum, again
+        to_beat = best.value + array_module(best).where(best.converged, -_GAIN, _GAIN)
+        other, other_schedule = descend(still, start, doubtful, optimizer, to_beat=to_beat)
+        better = (
+            doubtful
+            & (other.minimum.value < to_beat)
+            & (other.assessment.status <= outcome.assessment.status)
+        )
+        outcome = select(better, other, outcome)
+        outcome = outcome._replace(
+            minimum=outcome.minimum._replace(steps=best.steps + doubtful * other.minimum.steps)
+        )
+        schedule = merged(restricted(schedule, ~better), restricted(other_schedule, better))
+    if not is_traced(criterion):
+        return outcome
+    return _differentiable(criterion, outcome, list(schedule.values()), resolutions=tuple(schedule))
+
+
+def descend(
+    criterion: Criterion,
+    z: Vectors,
+    active: Mask,
+    optimizer: Any = None,
+    *,
+    free: Any = True,
+    to_beat: Any = np.inf,
+) -> tuple[Outcome, Schedule]:
+    """One minimum at a resolution that is fine enough there, and the resolution of each member.
+
+    A minimum that does not get below `to_beat` is left without its Hessian.
+    """
+    problem, pending = criterion.problem, criterion.first(z, active)
+    # The wide errors of a short series call for a smaller share of them.
+    tolerance = array_module(problem.series).minimum(5e-8 * problem.series.count, TOLERANCE)
+    outcome, ended, steps, rounds = None, {}, 0, np.zeros(len(z), int)
+    while pending:
+        resolution = min(pending, key=lambda resolution: resolution.cost)
+        members = pending.pop(resolution)
+        for _ in range(criterion.rounds):
+            criterion = criterion.placed(resolution, z, members)
+            minimum = minimise(
+                criterion,
+                z,
+                members,
+                powers=problem.powers,
+                free=free,
+                tolerance=tolerance,
+                optimizer=optimizer,
+            )
+            z, steps = select(members, minimum.z, z), steps + minimum.steps
+        assessment, further = criterion.assess(minimum, members, minimum.value < to_beat, free)
+        found = Outcome(minimum._replace(steps=steps), assessment)
+        outcome = found if outcome is None else select(members, found, outcome)
+        ended = merged(restricted(ended, ~members), {resolution: members})
+        rounds = rounds + (0 if is_traced(members) else members)
+        pending = merged(pending, restricted(further, rounds < _MOST_ROUNDS))
+    assert outcome is not None
+    return outcome, ended
+
+
+def restricted(schedule: Schedule, members: Mask) -> Schedule:
+    kept = {resolution: mask & members for resolution, mask in schedule.items()}
+    return {resolution: mask for resolution, mask in kept.items() if possibly(mask)}
+
+
+def merged(one: Schedule, other: Schedule) -> Schedule:
+    return {
+        resolution: one.get(resolution, False) | other.get(resolution, False)
+        for resolution in one | other
+    }
+
+
+@eqx.filter_custom_jvp
+def _differentiable(
+    criterion: Criterion, outcome: Outcome, masks: list[Mask], *, resolutions: tuple
+) -> Outcome:
+    return outcome
+
+
+@_differentiable.def_jvp
+def _by_implicit_function(
+    primals: Any, tangents: Any, *, resolutions: tuple
+) -> tuple[Outcome, Any]:
+    criterion, outcome, masks = primals
+    z, hessian = outcome.minimum.z, outcome.assessment.information.hessian
+
+    def information(criterion: Criterion, z: Vectors) -> Information:
+        found = [
+            (mask, criterion.placed(resolution, frozen(z), mask).information(z, mask))
+            for resolution, mask in zip(resolutions, masks, strict=True)
+        ]
+        return functools.reduce(lambda kept, new: select(*new, kept), found[1:], found[0][1])
+
+    def change(dz: Array) -> Information:
+        return eqx.filter_jvp(information, (criterion, z), (tangents[0], dz))[1]
+
+    dz = -jnp.matvec(jax.vmap(inverse)(hessian), change(jnp.zeros_like(z)).gradient)
+    moved, nothing = change(dz), jax.tree.map(lambda _: None, outcome)
+    minimum = nothing.minimum._replace(z=dz, value=moved.value)
+    return outcome, Outcome(minimum, nothing.assessment._replace(information=moved))

@@ -1,0 +1,127 @@
+"""Which filter to try first, which finer ones measure its error, and which to go on with.
+
+Every size doubles, and only when doubling it is seen to move the log-likelihood.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..transitions.chain import RESOLVED
+from ..transitions.lamperti import Walls
+from .adaptive import Adaptive
+from .layout import RAMP, Survey
+from .point_mass import PointMass
+
+Numerical = PointMass | Adaptive
+
+_POINT_MASSES = (32, 64, 128)
+_LATTICES = (64, 128, 256, 512)
+_MOST = {"nodes": 64, "lattice": 256, "parts": 8}
+# The spacing, in sds of a normal integrand, at which the trapezoid rule errs by 2 exp(-2π²/1.35²),
+# or 4e-5 in a row.
+_SPACING = 1.35
+
+
+def nodes_needed(survey: Survey, narrowing: Any = 1.0) -> Any:
+    """To resolve a state whose neighbours and observation are known, were the noise narrower."""
+    return (2 * survey.steps**2 + (narrowing * survey.errors) ** 2) ** 0.5 / _SPACING
+
+
+class Ladder(NamedTuple):
+    """The filters that can serve a problem.
+
+    Attributes:
+        noisy: Whether the observations have noise.
+        smooth: Whether its density is smooth.
+        exact: Whether the transition is the true one, so that short steps compose into it.
+        bounded: Which ends of the domain are finite.
+    """
+
+    noisy: bool
+    smooth: bool
+    exact: bool
+    bounded: Walls
+
+    def first(self, survey: Survey, least: int = 0) -> Numerical:
+        """Point masses, if `least` or more of them can resolve a row; else the fewest adaptive nodes."""
+        walls, narrow = self.walls(survey), survey.noisiness < 1 and not any(survey.walls)
+        needed = max(nodes_needed(survey) + RAMP * sum(walls), least)
+        # Eight adaptive nodes resolve narrow noise, and are cheaper than the largest lattice.
+        if (
+            self.noisy
+            and self.smooth
+            and self.exact
+            and needed <= _POINT_MASSES[-2 if narrow else -1]
+        ):
+            return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
+        return Adaptive(
+            1 if not self.noisy else 8 if self.smooth and not any(survey.walls) else 16, walls=walls
+        )
+
+    def walls(self, survey: Survey) -> Walls:
+        return (bool(survey.walls[0]), bool(survey.walls[1])) if self.exact else self.bounded
+
+    def checks(self, current: Numerical, survey: Survey) -> tuple[Numerical, ...]:
+        """The filter with each of its sizes doubled in turn."""
+        if isinstance(current, PointMass):
+            return (current.doubled(),)
+        checks = [dataclasses.replace(current, nodes=2 * current.nodes)] * (current.nodes > 1)
+        if self.exact:
+            # A lattice shortens the steps only if it resolves a third of one.
+            needed = np.sqrt(3 * RESOLVED * current.parts) * survey.steps + RAMP * sum(
+                current.walls
+            )
+            if needed <= _MOST["lattice"] or current.lattice:
+                lattice = next(
+                    (n for n in _LATTICES if n >= needed and n > current.lattice), _LATTICES[-1]
+                )
+                checks.append(dataclasses.replace(current, lattice=lattice))
+            else:
+                checks.append(
+                    dataclasses.replace(
+                        current, nodes=max(current.nodes, 16), parts=2 * current.parts
+                    )
+                )
+        return tuple(checks)
+
+    def finer(
+        self, current: Numerical, failed: list[Numerical], survey: Survey
+    ) -> Numerical | None:
+        """What follows a filter whose `failed` checks moved the log-likelihood, if anything does."""
+        if isinstance(current, PointMass):
+            return self.first(survey, 2 * current.nodes)
+        walls = tuple(
+            old or new for old, new in zip(current.walls, self.walls(survey), strict=True)
+        )
+        if walls != current.walls:
+            return dataclasses.replace(current, walls=walls)  # type: ignore[arg-type]
+        sizes = {
+            name: min(max(getattr(f, name) for f in (current, *failed)), most)
+            for name, most in _MOST.items()
+        }
+        finer = Adaptive(**sizes, walls=current.walls)
+        return None if finer == current else finer
+
+    def fixed(self) -> dict[Numerical, Numerical | None]:
+        """For a traced call, which must compile every filter that it may need: a few, with checks.
+
+        The last is as fine as any that an eager call reaches.
+        """
+        walls, most = self.bounded, _MOST["lattice"]
+        if not self.exact:
+            sizes = (16, _MOST["nodes"]) if self.noisy else (1,)
+            return {
+                Adaptive(n, walls=walls): Adaptive(2 * n, walls=walls) if n > 1 else None
+                for n in sizes
+            }
+        if not self.noisy:
+            return {Adaptive(1, n, 1, walls): Adaptive(1, 2 * n, 1, walls) for n in (64, most)}
+        rungs: dict[Numerical, Numerical | None] = (
+            {PointMass(64, walls): PointMass(128, walls)} if self.smooth else {}
+        )
+        return rungs | {
+            Adaptive(n, m, 1, walls): Adaptive(2 * n, 2 * m, 1, walls)
+            for n, m in ((16, 64), (_MOST["nodes"], most))
+        }

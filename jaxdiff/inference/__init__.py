@@ -1,1 +1,0 @@
-"""The compiled core, the fitting verbs and their results."""

@@ -1,0 +1,168 @@
+"""One optax loop for every estimator, for a batch of problems, with a status and no exception."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from .batching import broadcast
+from .compiling import for_each
+from .newton import SLACK, Point, bounded_step, newton
+from .tracing import array_module, iterate, on_host, select
+
+Mask = Bool[Array, " members"]
+Vectors = Float[Array, "members p"]
+Local = tuple[Float[Array, " members"], Vectors, Float[Array, "members p p"]]
+
+WIDTH = 4  # vectors are padded to a multiple of this, so that like problems share their programs
+# Squared distances to the minimum, in standard errors: to aim for, and to accept after a stall.
+TOLERANCE, NEAR_ENOUGH = 1e-4, 3e-3
+_STALLED = 1e4  # a damping at which the loss and its gradient no longer agree
+_NEWTON_STEPS, _OTHER_STEPS = 100, 20_000
+
+
+class Loss(eqx.Module):
+    """For each member of a batch, a function on the scale of a negative log-likelihood."""
+
+    @abc.abstractmethod
+    def local(self, z: Vectors, active: Mask) -> Local:
+        """The loss, its gradient, and its Hessian or a cheaper stand-in."""
+
+    def value(self, z: Vectors, active: Mask) -> Float[Array, " members"]:
+        return self.local(z, active)[0]
+
+    def outgrown(self, z: Vectors) -> Mask | bool:
+        """Whether the loss can no longer be trusted, so that a search should stop."""
+        return False
+
+
+class Minimum(NamedTuple):
+    """Where the loop stopped. `value` is not finite if the start was infeasible."""
+
+    z: Vectors
+    value: Float[Array, " members"]
+    converged: Mask
+    steps: Int[Array, " members"]
+
+
+class _Search(NamedTuple):
+    best: Minimum
+    trial: Vectors
+    going: Mask
+    state: Any
+
+
+def padded(array: Any, axes: int = 1) -> Any:
+    """With zeros at the end of each of the last `axes`, up to a multiple of `WIDTH`."""
+    extra = -array.shape[-1] % WIDTH
+    if not extra:
+        return array
+    return array_module(array).pad(array, [(0, 0)] * (array.ndim - axes) + [(0, extra)] * axes)
+
+
+def minimise(
+    loss: Loss,
+    start: Vectors,
+    active: Mask,
+    *,
+    powers: Any = 0.0,
+    free: Any = True,
+    tolerance: Any = TOLERANCE,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Minimum:
+    """Minimise by damped Newton steps, or, for a batch of one, by any optax optimiser.
+
+    Args:
+        active: The members to work on.
+        powers: See `newton`.
+        free: The coordinates that may move.
+        tolerance: The squared distance from the minimum, in standard errors, before a last step.
+    """
+    xp, size = array_module(start, powers, free, tolerance), start.shape[-1]
+    settings = (
+        padded(xp.broadcast_to(powers * 1.0, start.shape)),
+        padded(xp.broadcast_to(free, start.shape)),
+        xp.broadcast_to(tolerance, start.shape[:1]),
+    )
+    # Only a line search reads the loss itself, and only then does the program depend on it.
+    own = () if optimizer is None else (optimizer, loss, size)
+    begin, advance = (_begin, _advance) if optimizer is None else (_begin_own, _advance_own)
+
+    def step(search: _Search) -> _Search:
+        value, grad, curvature = loss.local(search.trial[:, :size], search.going)
+        local = value, padded(on_host(grad)), padded(on_host(curvature), 2)
+        search = advance(search, local, settings, *own)
+        z, trial, going = on_host((search.best.z, search.trial, search.going))
+        return search._replace(trial=trial, going=going & (loss.outgrown(z[:, :size]) == 0))
+
+    first = on_host(begin(padded(start), active, settings, *own[:1]))
+    best = on_host(iterate(step, first, lambda search: search.going, loss).best)
+    return best._replace(z=best.z[:, :size])
+
+
+def decrements(local: Local, powers: Vectors, free: Any = True) -> Float[Array, " members"]:
+    """Each member's squared distance to its minimum, in standard errors."""
+    (value, grad, curvature), free = local, np.broadcast_to(free, powers.shape)
+    return on_host(
+        _decrements((value, padded(grad), padded(curvature, 2)), padded(powers), padded(free))
+    )
+
+
+def _decrement(local: tuple, powers: Array, free: Array) -> Float[Array, ""]:
+    value, grad, curvature = local
+    return jnp.abs(grad @ bounded_step(Point(grad, value, grad, curvature), powers, free))
+
+
+def _rule(settings: tuple, optimizer: Any) -> optax.GradientTransformationExtraArgs:
+    return newton(*settings[:2]) if optimizer is None else optax.with_extra_args_support(optimizer)
+
+
+def _first(z: Array, active: Array, settings: tuple, optimizer: Any = None) -> _Search:
+    unknown = Minimum(z, jnp.array(jnp.inf, float), jnp.array(False), jnp.array(0, int))
+    return _Search(unknown, z, active & jnp.isfinite(z).all(), _rule(settings, optimizer).init(z))
+
+
+def _next(
+    search: _Search,
+    local: tuple,
+    settings: tuple,
+    optimizer: Any = None,
+    loss: Any = None,
+    size: int = 0,
+) -> _Search:
+    (best, z, going, state), (value, grad, curvature), (powers, free, tolerance) = (
+        search,
+        local,
+        settings,
+    )
+    value = jnp.where(jnp.isfinite(value + grad.sum() + curvature.sum()), value, jnp.inf)
+    improved, steps = value < best.value + SLACK, best.steps + 1
+    if optimizer is None:
+        updates, state = _rule(settings, None).update(
+            grad, state, z, value=value, curvature=curvature
+        )
+        distance, patient = state.decrement, (steps < _NEWTON_STEPS) & (state.damping < _STALLED)
+        last = z + updates
+    else:
+
+        def value_fn(z: Array) -> Array:
+            return broadcast(loss, 1).value(z[None, :size], np.ones(1, bool))[0]
+
+        extra = {"value": value, "grad": grad, "value_fn": value_fn}
+        updates, state = _rule(settings, optimizer).update(grad, state, z, **extra)
+        distance = jnp.where(improved, _decrement((value, grad, curvature), powers, free), jnp.inf)
+        last, patient = z, steps < _OTHER_STEPS
+    arrived = distance <= tolerance
+    place, value = select(improved, (z, value), best[:2])
+    converged = jnp.isfinite(value) & (distance <= jnp.maximum(tolerance, NEAR_ENOUGH))
+    best = Minimum(jnp.where(arrived, last, place), value, converged, steps)
+    unfinished = jnp.isfinite(value + updates.sum()) & patient & ~arrived
+    return select(going, _Search(best, z + updates, unfinished, state), search)
+
+
+_begin, _advance, _decrements = for_each(_first), for_each(_next), for_each(_decrement)
+_begin_own, _advance_own = for_each(_first, stored=False), for_each(_next, stored=False)

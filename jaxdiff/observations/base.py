@@ -1,0 +1,43 @@
+"""The seam between the state and what is seen of it. Filters know nothing else of the noise."""
+
+import abc
+from collections.abc import Mapping
+from typing import Self
+
+import equinox as eqx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+Values = Float[Array, "..."]
+
+
+class Observation(eqx.Module):
+    """The law of an observation given the signal. Every method is elementwise."""
+
+    def given(self, inputs: Mapping[str, Values]) -> Self:
+        """The law in rows that have these inputs."""
+        return self
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the density has no kink and no second scale in the signal."""
+        return False
+
+    @abc.abstractmethod
+    def log_density(self, y: Values, signal: Values) -> Values: ...
+
+    @abc.abstractmethod
+    def cdf(self, y: Values, signal: Values) -> Values: ...
+
+    @abc.abstractmethod
+    def sample(self, key: PRNGKeyArray, signal: Values) -> Values: ...
+
+    @abc.abstractmethod
+    def locate(self, y: Values) -> tuple[Values, Values]:
+        """Roughly where `y` puts the signal, and how closely. Any kink lies there."""
+
+    @abc.abstractmethod
+    def reach(self, depth: Array | float) -> Float[Array, " 2"]:
+        """The signals beyond which the log-density falls by `depth`, in the terms of `locate`.
+
+        Where the support ends sooner, these are its ends to rounding.
+        """

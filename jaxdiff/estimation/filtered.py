@@ -21,7 +21,7 @@ from ..filters.kalman import Kalman
 from ..filters.layout import Layout, survey, table_mesh, wide_mesh
 from ..filters.point_mass import PointMass
 from ..filters.posterior import Posterior
-from ..filters.refinement import Ladder, nodes_needed
+from ..filters.refinement import Ladder, lattice_needed, nodes_needed
 from ..formulas import Formulas
 from ..models.linear import Tangent
 from ..models.speed import SpeedMeasure
@@ -44,8 +44,9 @@ from .problem import Problem
 from .search import merged, restricted
 
 TOLERANCE = 0.005  # in the log-likelihood of 2000 observations
-_ROUGH = 200  # tolerances of error, up to which a filter can lead the search from its start
+_ROUGH = 20  # tolerances of error, up to which a filter can lead the search from its start
 _OUTGROWN = 1.4  # times the nodes that there are: the trapezoid rule then errs by 1% in a row
+_TRUSTED = 3.0  # units of z, at first: a positive parameter may grow fourfold on one layout
 _FAMILIES = (Kalman, PointMass, Adaptive)
 
 
@@ -101,7 +102,7 @@ class NegativeLoglik(Criterion):
         given: The filter that an earlier fit chose.
         layout: Where the filter's nodes lie.
         survey: What the series asked of a filter when they were laid out.
-        level: The noise level then.
+        origin: The `z` for which that was.
     """
 
     problem: Problem
@@ -113,7 +114,7 @@ class NegativeLoglik(Criterion):
     filter: Any = None
     layout: Any = None
     survey: Any = None
-    level: Any = None
+    origin: Any = None
 
     @classmethod
     def of(cls, method: Any, problem: Problem, active: Mask) -> Self:
@@ -191,8 +192,8 @@ class NegativeLoglik(Criterion):
         while pending:
             used = min(pending, key=lambda used: used.cost)
             members, further = pending.pop(used), {}
-            # Point masses are a proper likelihood however coarse, so a search may start on them.
-            if slack == 1 or isinstance(used, Adaptive):
+            # A chain is a proper process however coarse, so a search may start on one unchecked.
+            if slack == 1 or not used.lattice:
                 placed = self.placed(used, z, members)
                 value = placed.value(z, members)
                 error, further = placed.measure(frozen(z), frozen(value), members, slack)
@@ -216,10 +217,19 @@ class NegativeLoglik(Criterion):
         active = active & xp.isfinite(value)
         if isinstance(self.filter, Kalman):
             return xp.zeros(len(z)), {}
+        # Where no lattice carries the steps, the expansion's last terms bound its error for nothing.
+        bound, bounded = xp.zeros(len(z)), np.zeros(len(z), bool)
+        if isinstance(self.filter, Adaptive) and self.ladder.exact:
+            if xp is np:
+                bounded = active & (not self.filter.lattice and not any(self.filter.walls))
+            else:
+                needed = lattice_needed(still.survey, self.filter.walls)
+                bounded = active & (needed > 2 * max(self.filter.lattice, 64))
+            if possibly(bounded):
+                bound = xp.abs(still.value(z, bounded, truncated=True) - value)
+                bounded &= (xp is not np) | (bound <= tolerance / 2)
         if xp is np:
-            checks = _grouped(
-                active, lambda i: self.ladder.checks(self.filter, take(self.survey, i))
-            )
+            checks = _grouped(active, lambda i: self.ladder.checks(self.filter, take(self.survey, i), not bounded[i]))
         else:
             rungs = self.ladder.fixed()
             check = rungs.get(self.filter, self.filter.doubled())
@@ -228,8 +238,8 @@ class NegativeLoglik(Criterion):
         for check, members in checks.items():
             change = xp.abs(still.placed(check, z, members).value(z, members) - value)
             changes[check] = xp.where(members, xp.where(xp.isnan(change), np.inf, change), 0.0)
-        error = sum(changes.values(), xp.zeros(len(z)))
-        error = xp.where(active & self.outgrown(z), xp.maximum(error, 2 * tolerance), error)
+        error = sum(changes.values(), xp.where(bounded, bound, 0.0))
+        error = xp.where(active & self._too_narrow(z), xp.maximum(error, 2 * tolerance), error)
         if xp is not np:
             later = [rung for rung in rungs if rung.cost > self.filter.cost]
             return error, {
@@ -295,7 +305,7 @@ class NegativeLoglik(Criterion):
                 series=series,
                 layout=layout,
                 survey=asked,
-                level=frozen(problem.level(z)),
+                origin=frozen(z),
             )
 
         rough = within(np.tile([-np.inf, np.inf], (members, 1)))
@@ -308,13 +318,19 @@ class NegativeLoglik(Criterion):
         )
 
     def outgrown(self, z: Vectors) -> Any:
+        """Whether `z` is too far from where the nodes were laid out, and their error measured."""
+        if isinstance(self.filter, Kalman):
+            return False
+        space = self.problem.space
+        moves = abs(space.values(z) - space.values(self.origin)) / abs(space.slopes(self.origin))
+        return (moves > _TRUSTED).any(1) | self._too_narrow(z)
+
+    def _too_narrow(self, z: Vectors) -> Any:
         """Whether the noise has become too narrow for point masses."""
         if not isinstance(self.filter, PointMass):
             return False
-        return (
-            nodes_needed(self.survey, self.level / self.problem.level(z))
-            > _OUTGROWN * self.filter.nodes
-        )
+        narrowing = self.problem.level(self.origin) / self.problem.level(z)
+        return nodes_needed(self.survey, narrowing) > _OUTGROWN * self.filter.nodes
 
     def following(self, z: Vectors, active: Mask) -> Self:
         return self.placed(self.filter, z, active)
@@ -354,9 +370,10 @@ class NegativeLoglik(Criterion):
             self.filter.place(system, self.series, self.layout, active),
         )
 
-    def value(self, z: Vectors, active: Mask) -> Float[Array, " members"]:
+    def value(self, z: Vectors, active: Mask, truncated: bool = False) -> Float[Array, " members"]:
         model, noise = self.problem.at(z)
-        inputs = self._inputs(evaluate(self._stages(model), model.values, active), noise, active)
+        dynamics = evaluate(self._stages(model), model.values, active)
+        inputs = self._inputs(dynamics.truncated() if truncated else dynamics, noise, active)
         return -on_host(_loglik(active, self.filter.together, *inputs, work=self._work / WIDTH))
 
     def _passes(self, program: Callable, z: Vectors, active: Mask) -> Iterator[tuple]:
@@ -429,9 +446,8 @@ class NegativeLoglik(Criterion):
         if xp is np and not isinstance(self.filter, Kalman):
             # The nodes were laid out for the start. If that has misled the search, it goes on.
             misled = decrements(local, self.problem.powers, free) > NEAR_ENOUGH
-            further = merged(
-                further, restricted({self.filter: active}, resolved & misled & minimum.converged)
-            )
+            going_on = resolved & misled & (minimum.converged | self.outgrown(z))
+            further = merged(further, restricted({self.filter: active}, going_on))
         leaving = functools.reduce(xp.logical_or, further.values(), np.zeros(len(z), bool))
         information = here._information(z, local, scores, active & wanted & ~leaving)
         status = xp.where(resolved & ~leaving, Status.CONVERGED, Status.UNRESOLVED)

@@ -14,7 +14,7 @@ from ..numerics.optimise import TOLERANCE, Mask, Minimum, Vectors, minimise
 from ..numerics.tracing import array_module, frozen, is_traced, possibly, select
 from .method import Assessment, Criterion, Information, Schedule
 
-_MOST_ROUNDS = 12  # for one member; each size can double three times
+_MOST_ROUNDS = 20  # for one member: each size may double, and the nodes be laid out again
 _GAIN = 1e-3  # by which a second minimum must be lower to count
 
 

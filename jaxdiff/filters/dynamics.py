@@ -1,7 +1,8 @@
 """From a model's tables to what the point-mass filters read, in stages that they all share."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..models.table import Table
@@ -17,6 +18,11 @@ class Dynamics(NamedTuple):
     lamperti: Lamperti
     normaliser: Float[Array, ""]
     chain: MarkovChain | None = None
+
+    def truncated(self) -> Self:
+        """Without the last order of the short-time expansion."""
+        lamperti = self.lamperti._replace(last_order=np.zeros(np.shape(self.normaliser)))
+        return self._replace(lamperti=lamperti)
 
 
 def transformed(

@@ -29,6 +29,11 @@ def nodes_needed(survey: Survey, narrowing: Any = 1.0) -> Any:
     return (2 * survey.steps**2 + (narrowing * survey.errors) ** 2) ** 0.5 / _SPACING
 
 
+def lattice_needed(survey: Survey, walls: Walls, parts: int = 1) -> Any:
+    """A lattice shortens the steps only if it resolves a third of one."""
+    return np.sqrt(3 * RESOLVED * parts) * survey.steps + RAMP * sum(walls)
+
+
 class Ladder(NamedTuple):
     """The filters that can serve a problem.
 
@@ -56,23 +61,21 @@ class Ladder(NamedTuple):
             and needed <= _POINT_MASSES[-2 if narrow else -1]
         ):
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
-        return Adaptive(
-            1 if not self.noisy else 8 if self.smooth and not any(survey.walls) else 16, walls=walls
-        )
+        nodes = 1 if not self.noisy else 8 if self.smooth and not any(survey.walls) else 16
+        # A chain is a proper process at any parameters, so the search starts on one if it is cheap.
+        cheap = self.noisy and self.exact and lattice_needed(survey, walls) <= _LATTICES[0]
+        return Adaptive(nodes, _LATTICES[0] * bool(cheap), walls=walls)
 
     def walls(self, survey: Survey) -> Walls:
         return (bool(survey.walls[0]), bool(survey.walls[1])) if self.exact else self.bounded
 
-    def checks(self, current: Numerical, survey: Survey) -> tuple[Numerical, ...]:
-        """The filter with each of its sizes doubled in turn."""
+    def checks(self, current: Numerical, survey: Survey, in_time: bool) -> tuple[Numerical, ...]:
+        """The filter with each of its sizes doubled in turn; those of time only if asked."""
         if isinstance(current, PointMass):
             return (current.doubled(),)
         checks = [dataclasses.replace(current, nodes=2 * current.nodes)] * (current.nodes > 1)
-        if self.exact:
-            # A lattice shortens the steps only if it resolves a third of one.
-            needed = np.sqrt(3 * RESOLVED * current.parts) * survey.steps + RAMP * sum(
-                current.walls
-            )
+        if self.exact and in_time:
+            needed = lattice_needed(survey, current.walls, current.parts)
             if needed <= _MOST["lattice"] or current.lattice:
                 lattice = next(
                     (n for n in _LATTICES if n >= needed and n > current.lattice), _LATTICES[-1]
@@ -81,7 +84,7 @@ class Ladder(NamedTuple):
             else:
                 checks.append(
                     dataclasses.replace(
-                        current, nodes=max(current.nodes, 16), parts=2 * current.parts
+                        current, nodes=max(2 * current.nodes, 16), parts=2 * current.parts
                     )
                 )
         return tuple(checks)

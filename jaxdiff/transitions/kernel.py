@@ -31,7 +31,8 @@ class Kernel(eqx.Module):
         return correction - residual**2 * (0.5 / dt) - jnp.log(2 * np.pi * dt) / 2
 
     def short_step(self, start: Sites, end: Sites, dt: Array) -> tuple[Values, Values]:
-        (level, bend, pull), (end_level, end_bend, end_pull) = _terms(start, dt), _terms(end, dt)
+        last = self.lamperti.last_order
+        (level, bend, pull), (end_level, end_bend, end_pull) = _terms(start, dt, last), _terms(end, dt, last)
         move, shift = end.u - start.u, start.drift * dt
         tilt = (
             dt / 10 * (end.potential[1] - start.potential[1])
@@ -54,12 +55,12 @@ class Kernel(eqx.Module):
         return residual, jnp.minimum(smooth + actions[1] - actions[0], ceiling) + factors
 
 
-def _terms(site: Sites, dt: Array) -> tuple[Values, Values, Values]:
+def _terms(site: Sites, dt: Array, last: Array | float) -> tuple[Values, Values, Values]:
     """One end's share of the bridge's mean of ∫V, of that for each squared move, and of its sd.
 
     The denominators sum the series where V is a parabola, as Mehler's formula has it.
     """
     value, slope, bend, fourth = site.potential
-    q, quartic = jnp.maximum(bend * dt**2, -3.0), jnp.clip(fourth * dt**3, -30.0, 30.0)
+    q, quartic = jnp.maximum(bend * dt**2, -3.0), last * jnp.clip(fourth * dt**3, -30.0, 30.0)
     level = dt * value / 2 + q / (24 + 0.8 * q) + quartic / 480
-    return level, (q - quartic / 2) / (120 * dt), slope * jnp.sqrt(dt**3 / (96 + 9.6 * q))
+    return level, (q - quartic / 2) / (120 * dt), last * slope * jnp.sqrt(dt**3 / (96 + 9.6 * q))

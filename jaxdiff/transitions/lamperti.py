@@ -1,6 +1,6 @@
 """A table in the Lamperti transform U = ∫dx/σ, in which the model is dU = μ dt + dW."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -53,11 +53,18 @@ class Wall(NamedTuple):
 
 
 class Lamperti(NamedTuple):
-    """`edges` are the sites at the edges of the table's cells."""
+    """The transformed model.
+
+    Attributes:
+        edges: The sites at the edges of the table's cells.
+        last_order: The weight of the last terms of the short-time expansion. What changes without
+            them bounds its error.
+    """
 
     table: Table
     edges: Sites
     walls: tuple[Wall, ...]
+    last_order: Any
 
     @classmethod
     def of(cls, table: Table, walls: Walls, step: Array) -> Self:
@@ -113,7 +120,7 @@ class Lamperti(NamedTuple):
         return cls(
             table,
             Sites(line, u, log_pace, action, columns[0], tuple(columns[1:]), sides),
-            tuple(found),
+            tuple(found), jnp.ones(()),
         )
 
     @property

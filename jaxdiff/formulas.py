@@ -76,6 +76,12 @@ class Formulas(NamedTuple):
             _CATALOGUE[structure] = found
         return cls(values, others, structure, *_CATALOGUE[structure])
 
+    @classmethod
+    def pair(
+        cls, model: Parametrised, noise: Parametrised | None, batch: tuple[int, ...] = ()
+    ) -> tuple[Self, Self | None]:
+        return cls.of(model, batch), None if noise is None else cls.of(noise, batch)
+
     @property
     def built(self) -> Any:
         return self.structure.filled(self.values, self.others)

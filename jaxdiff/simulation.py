@@ -1,7 +1,7 @@
 """Paths of a diffusion, and noisy observations of them."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import equinox as eqx
@@ -73,15 +73,8 @@ def simulate(
     if start is not None and start.shape not in {(), (paths,)}:
         raise ValueError(f"`x0` has shape {start.shape}. Give one state, or one for each path.")
     require_memory(paths or 1, 48 * len(t), "paths")
-    x, y, started = _observe_paths(
-        Formulas.of(model),
-        noise and Formulas.of(noise),
-        t,
-        start,
-        key,
-        paths,
-        work=_STEP_WORK * len(t) * (paths or 1),
-    )
+    work = _STEP_WORK * len(t) * (paths or 1)
+    x, y, started = _observe_paths(*Formulas.pair(model, noise), t, start, key, paths, work=work)
     if not is_traced(started) and not np.all(started):
         _refuse_stationary_start(model)
     return Path(t, x, y)
@@ -143,8 +136,7 @@ def _has_stationary_law(model: Formulas) -> Array:
     return model.built.stationary().exists
 
 
-@compiled
-def _observe_paths(
+def _paths(
     model: Formulas,
     noise: Formulas | None,
     t: Array,
@@ -165,6 +157,9 @@ def _observe_paths(
             jnp.arange(paths), starts
         )
     return x, y, ~jnp.isnan(x[..., 0])
+
+
+_observe_paths: Callable = compiled(_paths)
 
 
 def observe(

@@ -1,8 +1,56 @@
-"""Compiling is most of the tests' time, so workers, kernels and later runs share their programs."""
+"""Compiling is most of the tests' time, so they share their fits, and their programs on disk."""
 
 import os
-import pathlib
+from pathlib import Path
 
-_CACHE = pathlib.Path(__file__).parents[1] / ".jax_cache"
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxdiff as jd
+
+os.environ.setdefault("JAXDIFF_CACHE", str(Path(__file__).parents[1] / ".jaxdiff_cache"))
+
+
+@pytest.fixture(scope="session")
+def simulated():
+    """A function that gives 2000 points of an Ornstein–Uhlenbeck process."""
+
+    def draw(seed, rate=1.0, mean=5.0, sigma=1.0, sd=0.25, times=None):
+        times = np.arange(2000) / 12 if times is None else times
+        model = jd.OrnsteinUhlenbeck(rate=rate, mean=mean, sigma=sigma)
+        path = jd.simulate(model, jd.Gaussian(sd=sd), times=times, key=jax.random.key(seed))
+        return np.array(path.y)
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def monthly(simulated):
+    index = pd.date_range("1850", periods=2000, freq="MS")
+    return pd.Series(simulated(0), index, name="<b>US$ per A$</b>")
+
+
+@pytest.fixture(scope="session")
+def fit(monthly):
+    return jd.fit(jd.OrnsteinUhlenbeck, monthly)
+
+
+@pytest.fixture(scope="session")
+def blind(monthly):
+    """The fit that ignores the noise."""
+    return jd.fit(jd.OrnsteinUhlenbeck, monthly, noise=None)
+
+
+@pytest.fixture(scope="session")
+def contrast(monthly):
+    return jd.fit(jd.OrnsteinUhlenbeck, monthly, noise=jd.Gaussian(sd=0.25), method=jd.Contrast())
+
+
+@pytest.fixture
+def canvas():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")

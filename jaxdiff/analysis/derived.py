@@ -52,8 +52,8 @@ def derive(
     positive: bool = False,
 ) -> Estimate:
     """`function(model, noise, *args)` at the estimate."""
-    model, noise = Formulas.of(fit.model), fit.noise and Formulas.of(fit.noise)
-    values = np.append(model.values, [] if noise is None else noise.values)
+    model, noise = Formulas.pair(fit.model, fit.noise)
+    values: Any = np.append(model.values, [] if noise is None else noise.values)
     digest = fingerprint(
         trace(lambda values, *args: _evaluated(values, function, model, noise, args), values, *args)
     )
@@ -64,7 +64,7 @@ def derive(
 def _from_tables(
     fit: Solution, meshes: tuple[Mesh, ...], function: Callable, *args: Any
 ) -> tuple[Any, Any]:
-    """`function(tables, *args)` at the estimate, and its slopes, by a program that all models share."""
+    """`function(tables, *args)` at the estimate, and its slopes, by a program for all models."""
     model, meshes, args = broadcast((Formulas.of(fit.model), meshes, args), 1)
     stages, places, slopes = (
         [Stage(tables, (model, meshes)), Stage(function, args)],
@@ -79,6 +79,7 @@ def _from_tables(
     return np.asarray(value)[0], np.stack(slopes[: len(places)], axis=-1)
 
 
+@np.errstate(invalid="ignore")  # an infinite value has no error
 def _delta_method(
     fit: Solution, value: Any, slopes: Any, level: float, positive: bool = False
 ) -> Estimate:
@@ -157,7 +158,7 @@ def relaxation_time(fit: Solution, level: float) -> Estimate:
 def first_passage_time(
     fit: Solution, target: ArrayLike, start: ArrayLike, level: float
 ) -> Estimate:
-    ends = np.array(np.broadcast_arrays(target, start), dtype=float)
+    ends: Any = np.array(np.broadcast_arrays(target, start), dtype=float)
     if not fit.model.support.contains(ends).all():
         raise ValueError(
             f"The level {target} and the start {start} must both lie strictly inside the model's "
@@ -168,10 +169,10 @@ def first_passage_time(
         np.zeros(ends.shape[1:]),
         np.zeros((*ends.shape[1:], len(fit.names))),
     )
-    line = to_line(np.asarray(support.ends), ends)
+    line = to_line(support.ends, ends)
     for index in np.ndindex(value.shape):
         if np.ptp(pair := line[:, *index]):
-            meshes = timescales.passage_meshes(*pair, support.is_line)
+            meshes = timescales.passage_meshes(pair[0], pair[1], support.is_line)
             value[index], slopes[index] = _from_tables(fit, meshes, timescales.passage_time)
     return _delta_method(fit, value, slopes, level, positive=True)
 

@@ -51,7 +51,7 @@ def residuals(fit: Solution) -> Float[np.ndarray, " rows"]:
     Under the true model these are independent standard normals, whatever the model and the noise
     law. They line up with `fit.data.y`, and are NaN in gaps and at each path's first observation.
     """
-    return _posterior(likelihood_at(fit), 0.95).residuals
+    return np.asarray(_posterior(likelihood_at(fit), 0.95).residuals)
 
 
 def forecast(
@@ -89,7 +89,9 @@ def forecast(
         slope, offset, variance = on_host(_linear_step(linear, times))
         mean = linear.centre + slope * (start.mean[:, None] - linear.centre) + offset
         sd = np.sqrt(
-            variance + (slope * start.sd[:, None]) ** 2 + (0 if noise is None else noise.sd**2)
+            variance
+            + (slope * start.sd[:, None]) ** 2
+            + (0 if noise is None else np.asarray(noise.level) ** 2)
         )
         half = critical_value(level) * sd
         return [Band(*path) for path in zip(mean, sd, mean - half, mean + half, strict=True)]

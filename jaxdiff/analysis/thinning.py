@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Array, Float
 from scipy.special import chdtrc, ndtr
 
 from ..estimation.plan import ONE, Plan, refit
@@ -56,7 +57,7 @@ def thinning_check(fit: Solution) -> Check | None:
     )
 
 
-def _fall(fit: Solution, values: np.ndarray) -> float:
+def _fall(fit: Solution, values: Float[Array, " p"]) -> float:
     """How far a fit's log-likelihood at `values` lies below that at its own estimate."""
     own, other = (
         likelihood_at(dataclasses.replace(fit, estimate=v)) for v in (fit.estimate, values)
@@ -72,7 +73,7 @@ def thinned(series: Series, stride: int) -> Series:
     return (
         kept
         if series.steps is not None
-        else dataclasses.replace(kept, dt=np.asarray(stride * series.dt), steps=None)
+        else dataclasses.replace(kept, dt=stride * series.dt, steps=None)
     )
 
 

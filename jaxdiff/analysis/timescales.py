@@ -1,5 +1,7 @@
 """How long a diffusion takes to forget its start, and to reach a level."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,12 +53,12 @@ def relaxation_time(tables: tuple[Table]) -> Scalar:
     return resistance @ flow**2 / variance
 
 
-def passage_meshes(level: float, start: float, is_line: bool) -> tuple[Mesh, Mesh]:
+def passage_meshes(level: Any, start: Any, is_line: bool) -> tuple[Mesh, Mesh]:
     """From the start to the level, and from the start the other way; on the line coordinate."""
     away = (start - level) or 1.0
     furthest = start + _FURTHEST * away if is_line else np.sign(away) * 100.0
-    behind = Mesh.about(*np.array([start, _NEAREST * away, start, furthest]), _BEHIND)
-    return Mesh.between(*np.array([start, start - away]), _BETWEEN), behind
+    behind = Mesh.about(start, _NEAREST * away, start, furthest, _BEHIND)
+    return Mesh.between(start, start - away, _BETWEEN), behind
 
 
 def passage_time(tables: tuple[Table, Table]) -> Scalar:

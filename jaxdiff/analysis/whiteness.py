@@ -43,9 +43,9 @@ class Residuals(NamedTuple):
         path, values = series.path[row], residuals[row][1:]
         keep = (np.diff(path) == 0) & ~np.isnan(values)
         within = row - series.latest(series.first)[row]
-        columns = values, path[1:], within[1:], series.y[row][:-1], np.diff(series.clock[row])
+        known = path[1:], within[1:], series.y[row][:-1], np.diff(series.clock[row])
         # An observation that the model thinks impossible has an infinite residual.
-        return cls(np.clip(values[keep], -40, 40), *(column[keep] for column in columns[1:]))
+        return cls(np.clip(values[keep], -40, 40), *(np.asarray(a[keep]) for a in known))
 
     @property
     def sizes(self) -> Column:

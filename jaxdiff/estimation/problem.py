@@ -53,8 +53,7 @@ class Problem(eqx.Module):
         estimate: Vectors | None = None,
     ) -> Self:
         """Screen the input and find the start, unless it is to be an earlier `estimate`."""
-        model, noise = (module and Formulas.of(module, active.shape) for module in space.template)
-        assert model is not None
+        model, noise = Formulas.pair(*space.template, active.shape)
         known = np.full(active.shape, not space.is_noise.any())
         ends = on_host(_ends(frozen(model)))
         pilot, curves = on_host(_pilot(active, 1, noise, known, series, ends))
@@ -82,9 +81,7 @@ class Problem(eqx.Module):
 
     def refreshed(self) -> Self:
         """With the formulas as they are now, should a global that they read have changed."""
-        model, noise = (
-            module and Formulas.of(module, self.fault.shape) for module in self.space.template
-        )
+        model, noise = Formulas.pair(*self.space.template, self.fault.shape)
         return dataclasses.replace(self, model=model, noise=noise)
 
     def at(self, z: Vectors) -> tuple[Formulas, Formulas | None]:

@@ -99,7 +99,7 @@ class Misfit(Loss):
         """A copy of each member for each finalist."""
         return jax.tree.map(lambda a: a.repeat(_FINALISTS, axis=0) if eqx.is_array(a) else a, self)
 
-    def at(self, z: Vectors) -> tuple[Array, Array, Array]:
+    def at(self, z: Vectors) -> tuple[Array, ...]:
         """`residuals`, by the program that the finalists have had compiled."""
         return tuple(
             a[::_FINALISTS] for a in self.repeated().residuals(z.repeat(_FINALISTS, axis=0))
@@ -177,8 +177,8 @@ def _search(misfit: Misfit, pilot: Pilot, given: Vectors, active: Mask) -> Vecto
     is_scalar = np.repeat(
         [slot.shape == () for slot in space.slots], [math.prod(s.shape) for s in space.slots]
     )
-    settings = np.isin(np.arange(size), space.places), is_scalar[:size], _ranges(space)[:, :size]
-    settings = tuple(np.broadcast_to(a, (len(given), *a.shape)) for a in settings)
+    shared = np.isin(np.arange(size), space.places), is_scalar[:size], _ranges(space)[:, :size]
+    settings = tuple(np.broadcast_to(a, (len(given), *a.shape)) for a in shared)
     scales = xp.stack([pilot.centre, pilot.spread, pilot.rate], axis=1)
     found = on_host(_finalists(misfit.model, *settings, scales, misfit.curves))
     guesses, sizes = (a.reshape(-1, size)[:, space.places * ~space.is_noise] for a in found)
@@ -203,7 +203,8 @@ def _residuals(model: Formulas, curves: BinnedCurves) -> tuple[Array, Array, Arr
         return (curves.residuals(model._replace(values=values).built),) * 2
 
     jacobian = jax.jacfwd if len(model.values) < curves.target.size else jax.jacrev
-    return *jacobian(twice, has_aux=True)(model.values)[::-1], jnp.asarray(model.built.support.ends)
+    slopes, residuals = jacobian(twice, has_aux=True)(model.values)
+    return residuals, slopes, jnp.asarray(model.built.support.ends)
 
 
 @for_each

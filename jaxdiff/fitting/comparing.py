@@ -94,7 +94,8 @@ def _check_comparable(entries: Mapping[str, Fit]) -> None:
 
 
 def _observations(fit: Fit) -> list[np.ndarray]:
-    return [fit.data.y[rows][fit.data.mask[rows]] for rows in fit.data.paths]
+    y, mask = np.asarray(fit.data.y), fit.data.mask
+    return [y[rows][mask[rows]] for rows in fit.data.paths]
 
 
 def _starts_stationary(fit: Any) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..estimation.method import Criterion, Method
+from ..estimation.parameters import ParameterSpace
 from ..estimation.plan import ESTIMATED_GAUSSIAN, ONE, make_plan
 from ..estimation.screening import first_fault, raise_on_fault, series_faults
 from ..estimation.search import descend
@@ -49,6 +50,11 @@ class Objective:
         return dataclasses.replace(self.criterion, problem=self.criterion.problem.refreshed())
 
     @property
+    def space(self) -> ParameterSpace:
+        """The map between `z` and the parameters' own values."""
+        return take(self.criterion.problem.space, 0)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """The parameter behind each coordinate of `z`."""
         return self.criterion.problem.space.names
@@ -60,7 +66,7 @@ class Objective:
 
     def unpack(self, z: Vector) -> tuple[Diffusion, Noise | None]:
         """The model and the noise at `z`."""
-        return take(self.criterion.problem.space, 0).unpack(array_module(z).asarray(z))
+        return self.space.unpack(array_module(z).asarray(z))
 
     @np.errstate(all="ignore")
     def result(self, z: Vector) -> Fit:
@@ -72,7 +78,7 @@ class Objective:
             < _NEAR_ENOUGH**2
         )
         outcome = outcome._replace(
-            minimum=outcome.minimum._replace(converged=near, steps=np.zeros(1, int))
+            minimum=outcome.minimum._replace(converged=near, steps=0 * outcome.minimum.steps)
         )
         solution = Solution.of(criterion.problem, outcome, broadcast(self.method, 1), self.cov)
         return Fit.around(take(solution, 0), self.series, self.labels)

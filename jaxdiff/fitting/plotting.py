@@ -105,7 +105,7 @@ def plot_surface(fit: Solution, x: str | None, y: str | None, ax: "Axes | None")
     space, centre = criterion.problem.space, criterion.problem.start
     criterion = criterion.settled(centre, ONE)
     grids = [_grid(fit, column) for column in columns]
-    points = np.tile(space.values(centre), (len(_SURFACE) ** 2, 1))
+    points: Any = np.tile(space.values(centre), (len(_SURFACE) ** 2, 1))
     points[:, columns] = np.stack(np.meshgrid(*grids), axis=-1).reshape(-1, 2)
     losses = np.array(
         [criterion.following(z[None], ONE).value(z[None], ONE) for z in space.coordinates(points)]

@@ -45,10 +45,11 @@ class Fit(Solution):
         cls, solution: Solution, series: Series | None = None, labels: Labels | None = None
     ) -> Self:
         """A solution with the input that it came from."""
-        found = {
+        found: dict[str, Any] = {
             field.name: getattr(solution, field.name) for field in dataclasses.fields(Solution)
         }
-        return cls(**found | {"series": series}, labels=labels or Labels())
+        found["series"] = series
+        return cls(**found, labels=labels or Labels())
 
     def __getitem__(self, index: Any) -> Self:
         """One member of a batch, or several."""

@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import optax
 from jaxtyping import ArrayLike
 
 from ..estimation.method import Method
-from ..estimation.plan import ESTIMATED_GAUSSIAN, Plan, make_plan
+from ..estimation.plan import ESTIMATED_GAUSSIAN, ONE, Plan, make_plan
 from ..estimation.screening import first_fault, raise_on_fault, series_faults
 from ..estimation.solution import Solution
 from ..models import Diffusion
@@ -108,7 +107,7 @@ def fit_each(
     series, labels = read_batch(ys, dt=dt, times=times, y_sd=y_sd, time_unit=time_unit)
     plan, arranged = make_plan(model, series, noise, method, fixed, optimizer, cov)
     if is_traced(plan, arranged):
-        fits = plan.solve_each(arranged, np.ones(len(arranged.y), bool))
+        fits = plan.solve_each(arranged, ONE.repeat(len(arranged.y)))
     else:
         fits = _in_chunks(plan, arranged, chunk)
     return Fit.around(fits, series, labels)

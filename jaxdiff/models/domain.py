@@ -15,7 +15,7 @@ Ends = Float[Array, "2 ..."]  # of an interval, low and high; either may be infi
 
 def to_line(ends: Ends, x: Float[Array, "..."]) -> Float[Array, "..."]:
     """An increasing map of the interval onto the whole line: identity, logarithm or logit."""
-    xp = array_module(ends, x)
+    xp, ends, x = _alike(ends, x)
     (has_low, has_high), (low, high) = _finite(ends, xp)
     above = xp.where(has_low, xp.maximum(x - low, 1e-150), 1.0)
     below = xp.where(has_high, xp.maximum(high - x, 1e-150), 1.0)
@@ -23,10 +23,10 @@ def to_line(ends: Ends, x: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 def from_line(
-    ends: Ends, t: Float[Array, "..."]
+    ends: Ends, t: Float[ArrayLike, "..."]
 ) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
     """The inverse of `to_line`, and its slope."""
-    xp = array_module(ends, t)
+    xp, ends, t = _alike(ends, t)
     (has_low, has_high), (low, high) = _finite(ends, xp)
     odds = xp.exp(xp.minimum(xp.where(has_low, t, xp.where(has_high, -t, 0.0)), 700.0))
     share = xp.where(has_low & has_high, 1 / (1 + odds), 1.0)
@@ -38,14 +38,21 @@ def from_line(
 
 def clip(ends: Ends, x: Float[Array, "..."], margin: ArrayLike) -> Float[Array, "..."]:
     """Move `x` to at least `margin` inside each finite end, or else to the middle."""
-    xp = array_module(ends, x, margin)
+    xp, ends, x, margin = _alike(ends, x, margin)
     margin = xp.minimum(margin, (ends[1] - ends[0]) / 2)
     return xp.minimum(xp.maximum(x, ends[0] + margin), ends[1] - margin)
 
 
 def clearance(ends: Ends, x: Float[Array, "..."]) -> Float[Array, "..."]:
     """The distance from `x` to the nearer end: negative outside, infinite on the line."""
-    return array_module(ends, x).minimum(x - ends[0], ends[1] - x)
+    xp, ends, x = _alike(ends, x)
+    return xp.minimum(x - ends[0], ends[1] - x)
+
+
+def _alike(*arrays: Any) -> tuple[Any, ...]:
+    """A module and the arrays as its own, since in a trace even concrete JAX arrays give tracers."""
+    xp = array_module(arrays)
+    return xp, *map(xp.asarray, arrays)
 
 
 def _finite(ends: Ends, xp: Any) -> tuple[Any, Any]:
@@ -81,7 +88,7 @@ class Domain(eqx.Module):
     def contains(self, x: ArrayLike) -> Bool[Array, "..."]:
         return (self.ends[0] < x) & (self.ends[1] > x)
 
-    def clip(self, x: Float[Array, "..."], margin: ArrayLike) -> Float[Array, "..."]:
+    def clip(self, x: Any, margin: ArrayLike) -> Float[Array, "..."]:
         return x if self.is_line else clip(self.ends, x, margin)
 
     def clearance(self, x: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -24,7 +24,7 @@ _CLIFF = 1e3  # steeper rises, far from the mass, would round away the slopes ne
 def everywhere(is_line: bool) -> Mesh:
     """A mesh over all that floats can hold."""
     reach, width = (1e30, 1e-30) if is_line else (92.0, 100.0)
-    return Mesh.about(*np.array([0.0, width, -reach, reach]), _CELLS)
+    return Mesh.about(0.0, width, -reach, reach, _CELLS)
 
 
 def zoomed(table: Table) -> Mesh:
@@ -36,8 +36,8 @@ def zoomed(table: Table) -> Mesh:
         edges = jnp.stack([jnp.argmax(inside) - 1, _CELLS + 1 - jnp.argmax(inside[::-1])])
         return table.mesh.line(jnp.clip(edges, 0, _CELLS))[0]
 
-    left, right = bracket(2.0)
-    return Mesh.about((left + right) / 2, (right - left) / 2, *bracket(_NEGLIGIBLE), _CELLS)
+    (left, right), (low, high) = bracket(2.0), bracket(_NEGLIGIBLE)
+    return Mesh.about((left + right) / 2, (right - left) / 2, low, high, _CELLS)
 
 
 class StationaryLaw(eqx.Module):

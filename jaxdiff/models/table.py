@@ -31,12 +31,12 @@ class Mesh(eqx.Module):
     stretched: bool = eqx.field(static=True)
 
     @classmethod
-    def between(cls, low: Array, high: Array, cells: int) -> Self:
+    def between(cls, low: Any, high: Any, cells: int) -> Self:
         span = array_module(low, high).stack([low, high - low, 0 * low, 0 * low + 1], axis=-1)
         return cls(span, cells, stretched=False)
 
     @classmethod
-    def about(cls, centre: Array, width: Array, low: Array, high: Array, cells: int) -> Self:
+    def about(cls, centre: Any, width: Any, low: Any, high: Any, cells: int) -> Self:
         """Even within `width` of the centre, and geometric from there to the ends."""
         xp = array_module(centre, width, low, high)
         ends = (xp.arcsinh((end - centre) / width) for end in (low, high))

@@ -79,12 +79,16 @@ def newton(powers: Vector, free: Bool[Array, " p"]) -> optax.GradientTransformat
         full, step = jax.vmap(lambda d: bounded_step(corrected, powers, free, d))(
             jnp.array([0.0, damping])
         )
-        step = jnp.where(powers > 0, jnp.log1p(powers * step) / jnp.maximum(powers, 1), step)
-        return base.z + step - params, NewtonState(
+        return base.z + in_coordinates(step, powers) - params, NewtonState(
             base, moves, changes, damping, jnp.abs(base.grad @ full)
         )
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def in_coordinates(step: Vector, powers: Vector) -> Vector:
+    """A step in the powers of the distances, as one in `z`."""
+    return jnp.where(powers > 0, jnp.log1p(powers * step) / jnp.maximum(powers, 1), step)
 
 
 def bounded_step(at: Point, powers: Vector, free: Array, damping: ArrayLike = 0.0) -> Vector:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .batching import broadcast
 from .compiling import for_each
-from .newton import SLACK, Point, bounded_step, newton
+from .newton import SLACK, Point, bounded_step, in_coordinates, newton
 from .tracing import array_module, iterate, on_host, select
 
 Mask = Bool[Array, " members"]
@@ -154,8 +154,9 @@ def _next(
 
         extra = {"value": value, "grad": grad, "value_fn": value_fn}
         updates, state = _rule(settings, optimizer).update(grad, state, z, **extra)
-        distance = jnp.where(improved, _decrement((value, grad, curvature), powers, free), jnp.inf)
-        last, patient = z, steps < _OTHER_STEPS
+        step = bounded_step(Point(z, value, grad, curvature), powers, free)
+        distance = jnp.where(improved, jnp.abs(grad @ step), jnp.inf)
+        last, patient = z + in_coordinates(step, powers), steps < _OTHER_STEPS
     arrived = distance <= tolerance
     place, value = select(improved, (z, value), best[:2])
     converged = jnp.isfinite(value) & (distance <= jnp.maximum(tolerance, NEAR_ENOUGH))

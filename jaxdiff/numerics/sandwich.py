@@ -41,6 +41,20 @@ def long_run_variance(
     return jnp.where(definite, trapezoid, wide / end) / kept
 
 
+def flat_where_still(
+    hessian: Float[Array, "p p"], gradient_cov: Float[Array, "p p"]
+) -> Float[Array, "p p"]:
+    """The Hessian, made singular along any direction in which no datum moves the gradient.
+
+    The loss is flat there, but a curved ridge gives it a curvature just off the minimum.
+    """
+    scale = jnp.sqrt(jnp.abs(jnp.diag(gradient_cov))) + 1e-100
+    outer, identity = jnp.outer(scale, scale), jnp.eye(len(scale))
+    inverse = solve_positive(gradient_cov / outer + 1e-12 * identity, identity, force=True)
+    kept = identity - 1e-12 * inverse
+    return jnp.where(inverse.max() > 1e10, outer * (kept @ (hessian / outer) @ kept), hessian)
+
+
 def sandwich(
     hessian: Float[Array, "p p"], gradient_cov: Float[Array, "p p"], units: ArrayLike = 1.0
 ) -> tuple[Float[Array, "p p"], Bool[Array, " p"]]:

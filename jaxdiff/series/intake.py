@@ -222,15 +222,16 @@ def _refuse_records(blocks: list[_Block]) -> None:
 def _joined(blocks: list[_Block], unit: float, shared: bool) -> Series:
     """Paths end to end. Unless they `shared` a step, it is that of them all, or their mean."""
     xp = array_module([(b.y, b.y_sd, b.clock.dt) for b in blocks])
-    lengths = np.array([block.y.shape[1] for block in blocks])
-    length, gaps = lengths.sum(), np.maximum(lengths - 1, 0)
+    lengths: Any = np.array([block.y.shape[1] for block in blocks])
+    length: Any = np.asarray(lengths.sum())
+    gaps = np.maximum(lengths - 1, 0)
     width = padded_length(int(length), _LEAST_ROWS)
 
     def joined(parts: list[Any], fill: Any) -> Any:
         rows = [xp.broadcast_to(part, (1, n))[0] for part, n in zip(parts, lengths, strict=True)]
         return xp.concatenate([*rows, xp.full(width - length, fill, float)])
 
-    first = np.zeros(width, bool)
+    first: Any = np.zeros(width, bool)
     first[(np.cumsum(lengths) - lengths)[lengths > 0]] = True
     dts = xp.asarray([block.clock.dt for block in blocks], float)
     dt = dts[0] if shared else dts @ gaps / max(gaps.sum(), 1)
@@ -240,7 +241,7 @@ def _joined(blocks: list[_Block], unit: float, shared: bool) -> Series:
         steps = xp.where(first, dt, joined([block.clock.gaps for block in blocks], dt)) / unit
     inputs = {} if blocks[0].y_sd is None else {"y_sd": joined([b.y_sd for b in blocks], 1.0)}
     y = joined([block.y for block in blocks], np.nan)
-    return Series(y, first, np.asarray(length), xp.asarray(dt / unit), steps, inputs)
+    return Series(y, first, length, xp.asarray(dt / unit), steps, inputs)
 
 
 def _stacked(blocks: list[_Block], unit: float) -> Series:
@@ -264,11 +265,9 @@ def _stacked(blocks: list[_Block], unit: float) -> Series:
     if blocks[0].y_sd is not None:
         inputs["y_sd"] = stacked([block.y_sd for block in blocks], [1.0] * len(blocks))
     y = stacked([block.y for block in blocks], [np.nan] * len(blocks))
-    first, dt = (
-        np.broadcast_to(np.arange(width) == 0, y.shape),
-        xp.repeat(xp.asarray(dts, float), counts),
-    )
-    return Series(y, first, np.repeat(lengths, counts), dt / unit, steps, inputs)
+    first: Any = np.broadcast_to(np.arange(width) == 0, y.shape)
+    dt = xp.repeat(xp.asarray(dts, float), counts)
+    return Series(y, first, lengths.repeat(counts), dt / unit, steps, inputs)
 
 
 def _unit(clocks: list[Clock], time_unit: str | None) -> tuple[str | None, float]:

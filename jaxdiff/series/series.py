@@ -58,7 +58,7 @@ class Series(eqx.Module):
     @property
     def held(self) -> Bool[Array, "*batch rows"]:
         """Whether a row is not padding."""
-        return np.arange(self.y.shape[-1]) < self.length[..., None]
+        return self.length[..., None] > np.arange(self.y.shape[-1])
 
     @property
     def path(self) -> Int[Array, "*batch rows"]:
@@ -103,11 +103,8 @@ class Series(eqx.Module):
     def latest(self, flags: Bool[Array, "*batch rows"]) -> Int[Array, "*batch rows"]:
         """The last flagged row up to each, or -1."""
         rows = array_module(flags).where(flags, np.arange(flags.shape[-1], dtype=np.int32), -1)
-        return (
-            jax.lax.cummax(rows, rows.ndim - 1)
-            if is_traced(rows)
-            else np.maximum.accumulate(rows, axis=-1)
-        )
+        accumulate: Any = jax.lax.cummax if is_traced(rows) else np.maximum.accumulate
+        return accumulate(rows, axis=rows.ndim - 1)
 
     def from_first_observations(self) -> Self:
         """The series in which a path starts afresh in every row until it has been observed."""

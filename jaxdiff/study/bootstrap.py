@@ -92,7 +92,7 @@ def bootstrap(
     plan, pattern = Plan.behind(fit)
     if not fit.converged:
         raise ValueError(f"Only a converged fit can be bootstrapped. {fit.advice}")
-    formulas = Formulas.of(fit.model), fit.noise and Formulas.of(fit.noise)
+    formulas = Formulas.pair(fit.model, fit.noise)
     sampler = Sampler(
         eqx.Partial(_draw, *formulas, pattern, int(pattern.length), _first_states(fit, pattern)),
         pattern,
@@ -109,7 +109,7 @@ def bootstrap(
     return Bootstrap(fit, fits)
 
 
-def _first_states(fit: Fit, pattern: Series) -> Float[Array, " rows"] | None:
+def _first_states(fit: Fit, pattern: Series) -> Float[np.ndarray, " rows"] | None:
     """By the likelihood's own rule: `None` for the stationary law, else where each path began."""
     method = fit.method.repeated() if isinstance(fit.method, Likelihood) else Likelihood()
     if criterion_at(fit, method).stationary[0]:  # type: ignore[attr-defined]

@@ -89,7 +89,7 @@ def monte_carlo(
         truths[name] = _true_values(model, noise, plans[name].space) | named
 
     start = None if x0 is None else np.asarray(x0, dtype=float)
-    draw = eqx.Partial(_draw, Formulas.of(model), noise and Formulas.of(noise), np.diff(t), start)
+    draw = eqx.Partial(_draw, *Formulas.pair(model, noise), np.diff(t), start)
     sampler = Sampler(draw, take(batch, 0), key)
     parts = _run(sampler, plans, functions, share_of(members), chunk, progress)
     parts = [part for process in gather(parts) for part in process]

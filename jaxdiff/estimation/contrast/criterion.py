@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ...numerics.compiling import for_active
@@ -151,14 +150,13 @@ def _information(
     """And whether a numerical error could move an estimate too far."""
     count, found = problem.series.count, _loss(problem, transition, reading).curvature(z)
     # Forced, since a gross numerical error can itself make the Hessian indefinite.
-    inverse = solve_positive(found.hessian, np.eye(len(z)), force=True)
+    inverse = solve_positive(found.hessian, jnp.eye(len(z)), force=True)
     shifts = (
         inverse @ found.pushes / jnp.sqrt(jnp.diag(inverse @ found.gradient_cov @ inverse))[:, None]
     )
-    scaled = (count * part for part in found[:4])
-    return Information(*scaled, count**2 * found.gradient_cov, jnp.ones(())), (
-        jnp.abs(shifts) > _TOLERATED_SHIFT
-    ).any()
+    value, gradient, stand_in, hessian = (count * part for part in found[:4])
+    variance, coarse = count**2 * found.gradient_cov, (jnp.abs(shifts) > _TOLERATED_SHIFT).any()
+    return Information(value, gradient, stand_in, hessian, variance, jnp.ones(())), coarse
 
 
 @for_active

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
 from ...numerics.newton import Matrix, Vector
+from ...numerics.sandwich import flat_where_still
 from ...numerics.stages import along
 from ...series import Series
 from ...transitions import Transition
@@ -90,6 +91,7 @@ class Distance(NamedTuple):
         slopes, bends = jax.jvp(comparison.space.slopes, (z,), (jnp.ones_like(z),))
         hessian -= jnp.diag(gradient * bends / slopes)
         gradient_cov = covariance(kernel, comparison.series, comparison.nodes)
+        hessian = flat_where_still(hessian, gradient_cov)
         return Curvature(value, gradient, hessian, hessian, gradient_cov, pushes)
 
 

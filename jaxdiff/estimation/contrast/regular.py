@@ -34,10 +34,11 @@ def on_regular_grid(series: Series) -> Series:
             "repeated. Use method=Likelihood(), or pass `dt` to count one step a row."
         )
     rows = np.nancumsum(np.where(series.first, 1, counts), axis=-1).astype(int) - 1
-    length, held = rows[..., -1] + 1, series.held
+    length: Any = np.asarray(rows[..., -1] + 1)
+    held = series.held
     shape = (*length.shape, max(padded_length(int(length.max())), held.shape[-1]))
     y: Any = np.full(shape, np.nan)
     first: Any = np.zeros(shape, bool)
     places = (*np.nonzero(held)[:-1], rows[held])
     y[places], first[places] = series.y[held], series.first[held]
-    return Series(y, first, np.asarray(length), dt[..., 0])
+    return Series(y, first, length, dt[..., 0])

@@ -8,10 +8,10 @@ import pytest
 from scipy import optimize, stats
 
 import jaxdiff as jd
-from jaxdiff.contrast.summary import deconvolve, spectrum_of, summarise
-from jaxdiff.contrast.tuning import Nodes, Resolution
-from jaxdiff.estimating import Problem
-from jaxdiff.inference.planning import make_plan
+from jaxdiff.estimation.contrast.spectrum import deconvolve, empirical_moments, spectrum_of
+from jaxdiff.estimation.contrast.tuning import Nodes, Resolution
+from jaxdiff.estimation.plan import ONE, make_plan
+from jaxdiff.numerics.batching import broadcast, take
 from jaxdiff.series import as_series
 
 MODEL, TAU = jd.OrnsteinUhlenbeck(0.7, 0.0, 0.08**0.5), 0.008**0.5
@@ -89,7 +89,7 @@ def test_deconvolved_band_limited_functions_are_unbiased(noise):
     )
     series = as_series(states + noise.sample(jax.random.key(0), states.shape), dt=1.0)
     mass, joint = eqx.filter_jit(
-        lambda: deconvolve(spectrum_of(summarise(series, nodes), nodes), nodes, noise)
+        lambda: deconvolve(spectrum_of(empirical_moments(series, nodes), nodes), nodes, noise)
     )()
 
     def wave(x):
@@ -122,8 +122,13 @@ def test_a_fit_is_differentiable_in_the_data(y):
 def test_the_grid_covers_a_heavy_tail_but_not_an_outlier():
     model, noise = jd.ThreeHalves(4.0, 0.5, 0.8), jd.Gaussian(0.02)
     y = np.array(jd.simulate(model, noise, key=jax.random.key(0), n=50_000, dt=0.2).y)
-    plan, series = make_plan(model, as_series(y, dt=0.2), noise, jd.Contrast())
-    compare = eqx.filter_jit(lambda series: plan.method.compare(Problem.of(plan.space, series)))
-    clean = compare(series).nodes
+
+    def nodes(y):
+        plan, series = make_plan(model, as_series(y, dt=0.2), noise, jd.Contrast())
+        criterion = plan.criterion(broadcast(series, 1))
+        placed = criterion.placed(plan.method.resolutions[0], criterion.problem.start, ONE)
+        return take(placed.reading.nodes, 0)
+
+    clean = nodes(y)
     assert clean.span[1] == y.max() > 1.1 * clean.x[-1]
-    assert compare(as_series(np.append(y[1:], 1e4), dt=0.2)).nodes.span[1] < 100
+    assert nodes(np.append(y[1:], 1e4)).span[1] < 100

@@ -1,6 +1,6 @@
 """Ways in which users of other estimation libraries have been hurt.
 
-An equation that differs from its code is tested in test_equations.py.
+An equation that differs from its code is tested in models/test_equations.py.
 """
 
 import jax
@@ -9,6 +9,8 @@ import optax
 import pytest
 
 import jaxdiff as jd
+from jaxdiff.estimation.parameters import ParameterSpace
+from jaxdiff.numerics import optimise
 
 OU = jd.OrnsteinUhlenbeck
 KNOWN = jd.Gaussian(sd=0.25)
@@ -38,7 +40,7 @@ def test_no_step_takes_a_parameter_out_of_its_range(simulated):
             return self.sigma
 
     loss = jd.objective(OU, simulated(0), dt=1 / 12)
-    space = jd.parameters.ParameterSpace.of(Bounded, None)
+    space = ParameterSpace.of(Bounded, None)
     for size in (-30.0, 30.0):
         model, noise = loss.unpack(loss.start + size)
         assert min(model.rate, model.sigma, noise.sd) > 0
@@ -89,7 +91,8 @@ def test_a_noise_variance_is_never_negative(simulated):
     assert "one-sided" in " ".join(str(found.summary()).split())
 
 
-def test_a_convergence_warning_offers_a_remedy(monthly):
+def test_a_convergence_warning_offers_a_remedy(monthly, monkeypatch):
+    monkeypatch.setattr(optimise, "_OTHER_STEPS", 50)
     with pytest.warns(jd.ConvergenceWarning, match="Leave `optimizer` at its default") as caught:
         found = jd.fit(OU, monthly, optimizer=optax.sgd(1e-9))
     assert caught[0].filename == __file__

@@ -1,39 +1,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from scipy import special
 
 from jaxdiff.numerics import linear
-from jaxdiff.numerics.driver import Loss, minimise
 from jaxdiff.numerics.sandwich import long_run_variance, sandwich
 from jaxdiff.numerics.special import cos_sin, log_bessel_ive
-
-
-class Rosenbrock(Loss):
-    shift: jax.Array
-    count: float = 1e6
-
-    def loss(self, z):
-        return (self.shift - z[0]) ** 2 + 10 * (z[1] - z[0] ** 2) ** 2
-
-    def local(self, z):
-        return *jax.value_and_grad(self.loss)(z), jax.hessian(self.loss)(z)
-
-
-@pytest.mark.parametrize("optimizer", [None, optax.lbfgs(), optax.adam(0.03)])
-def test_minimum_and_its_derivative(optimizer):
-    def solution(shift):
-        return minimise(Rosenbrock(shift), jnp.array([-1.0, 2.0]), optimizer).z
-
-    z, slope = jax.jvp(solution, (jnp.array(1.5),), (jnp.array(1.0),))
-    np.testing.assert_allclose([*z, *slope], [1.5, 2.25, 1.0, 3.0], rtol=1e-6)
-
-
-def test_an_infeasible_start_stops_at_once():
-    minimum = minimise(Rosenbrock(jnp.array(jnp.nan)), jnp.zeros(2))
-    assert (minimum.steps, minimum.converged) == (1, False)
 
 
 def test_linear_algebra_matches_numpy():

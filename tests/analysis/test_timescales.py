@@ -1,19 +1,34 @@
 """Relaxation and first-passage times, against closed forms and scipy."""
 
-import equinox as eqx
-import jax.numpy as jnp
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import integrate, linalg, special
 
 import jaxdiff as jd
-from jaxdiff.inference import timescales
+from jaxdiff.analysis import derived
+from jaxdiff.estimation.parameters import ParameterSpace
 
-relaxation_time = eqx.filter_jit(timescales.relaxation_time)
+
+@dataclasses.dataclass
+class Known:
+    """As much of a fit as these times read, for a model whose values are exact."""
+
+    model: jd.Diffusion
+
+    def __post_init__(self):
+        self.space = ParameterSpace.of(self.model, None)
+        self.names = self.space.names
+        self.cov = np.zeros((len(self.names),) * 2)
+
+
+def relaxation_time(model):
+    return derived.relaxation_time(Known(model), 0.95).estimate
 
 
 def passage_time(model, level, start):
-    return eqx.filter_jit(timescales.passage_time)(model, jnp.array(level), jnp.array(start))
+    return derived.first_passage_time(Known(model), level, start, 0.95).estimate
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def dated(*args, **kwargs):
 
 
 def steps_of(series, path=0):
-    return series.steps[path, 1 : series.lengths[path]]
+    return series.steps[series.paths[path]][1:]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def steps_of(series, path=0):
 def test_containers(y):
     series, _ = read_series(y, dt=0.5)
     assert series.y.dtype == np.float64
-    np.testing.assert_array_equal(series.y[0, :8], VALUES)
+    np.testing.assert_array_equal(series.y[:8], VALUES)
     assert (series.count, series.dt, series.steps) == (8, 0.5, None)
 
 
@@ -59,7 +59,7 @@ def test_containers(y):
     ],
 )
 def test_missing_values(y):
-    np.testing.assert_array_equal(read_series(y, dt=1)[0].y[0, :8], GAPPED)
+    np.testing.assert_array_equal(read_series(y, dt=1)[0].y[:8], GAPPED)
 
 
 @pytest.mark.parametrize("freq", ["MS", "ME", "BME", "BMS"])
@@ -168,17 +168,17 @@ def test_pooled_paths_keep_their_own_times_and_errors():
     series, _ = read_series(
         [VALUES, GAPPED[:4]], times=[TIMES, [10, 12, 14, 16]], y_sd=[0.5 + np.arange(8), [2] * 4]
     )
-    np.testing.assert_array_equal(series.lengths, [8, 4])
+    assert series.paths == [slice(0, 8), slice(8, 12)]
     np.testing.assert_array_equal(steps_of(series, 0), np.diff(TIMES))
     np.testing.assert_array_equal(steps_of(series, 1), [2, 2, 2])
-    np.testing.assert_array_equal(series.y_sd[1, :5], [2, 2, 1, 2, 1])
+    np.testing.assert_array_equal(series.inputs["y_sd"][8:13], [2, 2, 1, 2, 1])
     assert series.dt == pytest.approx(14 / 10)
 
 
 def test_pooled_dates_share_one_unit():
     series, labels = read_series([dated("2000", freq="MS"), dated("2010", freq="YS")])
     assert labels.time_unit == "year"
-    np.testing.assert_allclose(series.steps[:, 1], [1 / 12, 1])
+    np.testing.assert_allclose([steps_of(series, path)[0] for path in (0, 1)], [1 / 12, 1])
 
 
 def test_a_members_bad_times_do_not_stop_its_batch():

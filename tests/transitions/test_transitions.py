@@ -6,8 +6,8 @@ from numpy.polynomial import hermite_e
 from scipy import special, stats
 
 import jaxdiff as jd
-from jaxdiff.transitions.backward import Grid, hermite_coefficients
 from jaxdiff.transitions.base import Frequencies
+from jaxdiff.transitions.generator import SpectralGrid, hermite_coefficients
 
 OU = jd.OrnsteinUhlenbeck(0.7, 0.1, 0.3)
 CIR = jd.CIR(1.0, 1.0, 0.5)
@@ -90,7 +90,7 @@ def test_coefficients_are_right_beside_a_reflecting_boundary():
 
     @eqx.filter_jit
     def solve():
-        grid = Grid.over(model.support, jnp.array(1e-9), jnp.array(16.0), 36, margin=0.01)
+        grid = SpectralGrid.over(model.support, jnp.array(1e-9), jnp.array(16.0), 36, margin=0.01)
         return (
             grid.interpolation(x0) @ hermite_coefficients(model, grid, jnp.array([0.25]), 6, 2)[0]
         )
@@ -140,7 +140,7 @@ def test_the_finest_automatic_series_holds_where_the_volatility_is_large():
 
 @eqx.filter_jit
 def characteristic(transition, model, nodes, *arguments):
-    grid = Grid.over(model.support, jnp.array(0.05), jnp.array(3.2), nodes)
+    grid = SpectralGrid.over(model.support, jnp.array(0.05), jnp.array(3.2), nodes)
     return transition.characteristic(model, grid, *arguments)
 
 

@@ -1,6 +1,6 @@
 """The log-likelihood against a brute-force filter, in every regime.
 
-Each row evaluates `objective` at the true parameters, with the nodes that the library chose.
+Each row evaluates `log_likelihood` at the true parameters, with the nodes that the library chose.
 """
 
 import argparse
@@ -10,10 +10,11 @@ import numpy as np
 
 import jaxdiff as jd
 from jaxdiff.study.workloads import WORKLOADS
-from tests.likelihood import fine_grid
-from tests.likelihood.helpers import UserOU, loglik_at
+from tests.filters import fine_grid
+from tests.filters.helpers import UserOU
 
 ROWS = 2000
+STATIONARY = jd.Likelihood(initial="stationary")
 
 
 def cases():
@@ -35,17 +36,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--noises", nargs="+", default=["Gaussian", "Laplace", "Uniform"])
     arguments = parser.parse_args()
-    print(f"{'model':12} {'noise':9} {'sd':>8} {'error':>9}  filter")
+    print(f"{'model':12} {'noise':9} {'sd':>8} {'error':>9}")
     for name, model, dt, usual_sd, chain in cases():
         x = np.asarray(jd.simulate(model, key=jax.random.key(0), n=ROWS, dt=dt).x)
         step_sd = float(model.sigma) * np.sqrt(dt)
         for law in arguments.noises:
             for sd in (usual_sd, step_sd / 100, 10 * step_sd):
                 y = x + sd * fine_grid.NOISES[law].rvs(ROWS, random_state=1)
-                fit = loglik_at(model, getattr(jd, law)(sd=sd), y, dt=dt)
-                error = fit.loglik - fine_grid.run(chain, y, dt, law, sd).loglik
-                layout = fit.method.choices["filter"].split(", accurate")[0]
-                print(f"{name:12} {law:9} {sd:8.4f} {error:9.1e}  {layout}", flush=True)
+                found = jd.log_likelihood(model, y, dt=dt, noise=getattr(jd, law)(sd=sd), method=STATIONARY)
+                error = found - fine_grid.run(chain, y, dt, law, sd).loglik
+                print(f"{name:12} {law:9} {sd:8.4f} {error:9.1e}", flush=True)
 
 
 if __name__ == "__main__":

@@ -171,7 +171,7 @@ def observe(
     restarts: Float[Array, " n-1"] | None = None,
     inputs: Mapping[str, Array] | None = None,
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
-    """States and their observations. Where `restarts` is not NaN, a new path begins at that state."""
+    """States and their observations. Where `restarts` is not NaN, a new path begins there."""
     model, (start_key, path_key, noise_key) = formulas.built, jax.random.split(key, 3)
     x0 = model.stationary().sample(start_key) if x0 is None else x0
     exact = model.transition_law(x0, jnp.ones(())) is not None

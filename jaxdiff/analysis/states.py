@@ -88,11 +88,8 @@ def forecast(
         )
         slope, offset, variance = on_host(_linear_step(linear, times))
         mean = linear.centre + slope * (start.mean[:, None] - linear.centre) + offset
-        sd = np.sqrt(
-            variance
-            + (slope * start.sd[:, None]) ** 2
-            + (0 if noise is None else np.asarray(noise.level) ** 2)
-        )
+        blur = 0.0 if noise is None else float(noise.level)
+        sd = np.sqrt(variance + (slope * start.sd[:, None]) ** 2 + blur**2)
         half = critical_value(level) * sd
         return [Band(*path) for path in zip(mean, sd, mean - half, mean + half, strict=True)]
 

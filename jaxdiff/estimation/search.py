@@ -76,6 +76,7 @@ def descend(
                 free=free,
                 tolerance=tolerance,
                 optimizer=optimizer,
+                count=problem.series.count,
             )
             z, steps = select(members, minimum.z, z), steps + minimum.steps
         assessment, further = criterion.assess(minimum, members, minimum.value < to_beat, free)

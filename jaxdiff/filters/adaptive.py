@@ -356,22 +356,9 @@ class _Rows(NamedTuple):
             )
         else:
             assert nodes is not None
-            # Ends that the noise sets move with it, so that its level may go smoothly to zero.
             observation = observation.given(inputs)
-            centre, scale = observation.locate(y)
-            offsets = frozen((from_line(ends, nodes.ends)[0] - centre) / scale)
-            moved = to_line(
-                ends,
-                jnp.where(
-                    nodes.tied,
-                    centre + scale * offsets,
-                    frozen(lamperti.table.x[len(lamperti.table.x) // 2]),
-                ),
-            )
-            moved = jnp.where(nodes.tied, moved - frozen(moved), 0.0)
-            growth = (moved[:, 1:] - moved[:, :1]) / (nodes.ends[:, 1:] - nodes.ends[:, :1])
-            line = nodes.line + moved[:, :1] + growth * (nodes.line - nodes.ends[:, :1])
-            widths, spacing = nodes.widths * (1 + growth), nodes.spacing
+            line, widths = nodes.following(observation, y, ends)
+            spacing = nodes.spacing
         sites, (x, slope) = lamperti.at(line), from_line(ends, line)
         log_volatility, log_widths = (
             jnp.log(slope) - sites.log_pace,

@@ -8,14 +8,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.polynomial import hermite_e
 
+from ..models.domain import from_line
 from ..numerics.interpolation import differentiate, interpolate_linearly
 from ..numerics.quadrature import legendre_rule
 from ..numerics.special import exprel
+from ..numerics.tracing import frozen
+from ..observations.base import Observation
 from ..transitions.lamperti import Lamperti, Walls
 from .smoother import Windows
 
 _SIDES = np.array([-1.0, 1.0])
 _PEAK = 2.0  # noise sds from the observation, beyond which a panel's nodes spread out geometrically
+_FADED = 8.0  # a fall of the noise's log-density, from its peak, that marks its tail
 _TOUCHING = 0.15  # a window that starts within this share of its width from a wall runs up to it
 
 
@@ -33,6 +37,25 @@ class Nodes(NamedTuple):
     ends: Float[Array, "rows 2"]
     tied: Bool[Array, "rows 2"]
     spacing: Float[Array, " rows"]
+
+    def following(
+        self, observation: Observation, y: Float[Array, "rows 1"], support: Array
+    ) -> tuple[Array, Array]:
+        """`line` and `widths`, with the derivatives that they have if tied ends move with the noise.
+
+        Its level may then go smoothly to zero. Near a boundary, though, an end would sweep along the
+        line and magnify the rule's error, so one that lies in the noise's tail stays where it is.
+        """
+        (centre, scale), (x, slope) = observation.locate(y), from_line(support, self.ends)
+        x, slope, length = frozen((x, slope, self.ends[:, 1:] - self.ends[:, :1]))
+        inside = centre + 0.99 * (x - centre)
+        fall = observation.log_density(y, centre) - observation.log_density(y, inside)
+        tied = self.tied & ((jnp.abs(x - centre) < slope * length) | (fall < _FADED))
+        moved = centre + scale * frozen((x - centre) / scale)
+        moved = jnp.where(tied, (moved - frozen(moved)) / jnp.where(tied, slope, 1.0), 0.0)
+        growth = (moved[:, 1:] - moved[:, :1]) / length
+        line = self.line + moved[:, :1] + growth * (self.line - self.ends[:, :1])
+        return line, self.widths * (1 + growth)
 
 
 def rule(

@@ -50,7 +50,7 @@ def clearance(ends: Ends, x: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 def _alike(*arrays: Any) -> tuple[Any, ...]:
-    """A module and the arrays as its own, since in a trace even concrete JAX arrays give tracers."""
+    """A module and the arrays as its own: in a trace, even concrete JAX arrays give tracers."""
     xp = array_module(arrays)
     return xp, *map(xp.asarray, arrays)
 

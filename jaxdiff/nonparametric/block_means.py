@@ -12,7 +12,7 @@ from ..numerics.linear import solve_positive
 from ..numerics.splines import bspline_basis, refinement
 from .blocks import Blocks, Observations, average
 from .chunks import WIDTH, over_chunks
-from .curve import Curve, Estimate, Spaces
+from .curve import Curve, Curves, Spaces
 
 _CHUNK = 1024
 _LONGEST_STEP = 4  # in typical steps; over a longer one the lagged block says little of the state
@@ -58,7 +58,7 @@ class BlockMeans(eqx.Module):
 
     def estimate(
         self, data: Observations, noise_variance: Array | None, interval: Array | None
-    ) -> Estimate:
+    ) -> Curves:
         size = data.typical_gap() ** (-1 / 2 if self.theorem == 2 else -2 / 3)
         size = jnp.clip(jnp.round(self.size or size), 1, len(data.rows)).astype(jnp.int32)
         if noise_variance is None:
@@ -92,7 +92,7 @@ class BlockMeans(eqx.Module):
         best, bread = coefficients[jnp.arange(2), chosen], inverses[chosen]
         meat = over_chunks(lambda at: regression.meat(at, best), blocks.total, _CHUNK)
         covariance = bread @ meat @ bread
-        return Estimate(
+        return Curves(
             drift=Curve(basis, best[0], covariance[0]),
             variance=Curve(basis, best[1], covariance[1]),
             noise_variance=noise_variance,

@@ -9,13 +9,13 @@ from jaxtyping import Array, Float, Int
 
 # Step lengths at which the cumulants are tabulated, in units of the typical step. Cumulants per
 # unit time change so slowly from one to the next that a step simply uses the nearest.
-RUNGS = np.concatenate(
+HORIZONS = np.concatenate(
     [np.arange(1, 9) / 8, np.arange(5, 9) / 4, np.arange(5, 9) / 2, [5, 6, 7, 8, 10, 12, 14, 16]]
 )
 
 
-def nearest_rung(steps: Float[Array, "..."]) -> Int[Array, "..."]:
-    return jnp.searchsorted((RUNGS[1:] + RUNGS[:-1]) / 2, steps, method="compare_all")
+def nearest_horizon(steps: Float[Array, "..."]) -> Int[Array, "..."]:
+    return jnp.searchsorted((HORIZONS[1:] + HORIZONS[:-1]) / 2, steps, method="compare_all")
 
 
 def step_cumulants(
@@ -23,22 +23,22 @@ def step_cumulants(
     drift: Float[Array, " nodes"],
     variance: Float[Array, " nodes"],
     step: Float[Array, ""],
-    rungs: Int[Array, ""] | int,
+    horizons: Int[Array, ""] | int,
     orders: int,
-) -> Float[Array, "rungs nodes orders"]:
-    """Up to four cumulants of X_t - x, divided by t, for t on the first `rungs` of the ladder.
+) -> Float[Array, "horizons nodes orders"]:
+    """Up to four cumulants of X_t - x, divided by t, for the first `horizons` step lengths t.
 
     With generator L, the cumulant generating function K of X_t solves K' = LK + σ² (∂K/∂x)² / 2.
     Expanded, each cumulant has a linear equation that the lower ones feed. This form has no
     cancellation, so it stays exact as t falls to zero however coarse the grid.
     """
     down, up = _jump_rates(x, drift, variance)
-    times = jnp.asarray(RUNGS) * step
+    times = jnp.asarray(HORIZONS) * step
     lengths = jnp.diff(times, prepend=0.0)
 
-    def climb(rung: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def extend(horizon: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         before, table = state
-        half = lengths[rung] / 2
+        half = lengths[horizon] / 2
         after: list[Array] = []
         slopes: list[Array] = []
         for order, u in enumerate(before.T, start=1):
@@ -51,10 +51,10 @@ def step_cumulants(
             slopes.append((order == 1) + _central_change(middle) / _central_change(x))
             after.append(2 * middle - u)
         row = jnp.stack(after, axis=-1)
-        return row, table.at[rung].set(row / times[rung])
+        return row, table.at[horizon].set(row / times[horizon])
 
-    table = jnp.ones((len(RUNGS), len(x), orders))
-    return jax.lax.fori_loop(0, rungs, climb, (jnp.zeros_like(table[0]), table))[1]
+    table = jnp.ones((len(HORIZONS), len(x), orders))
+    return jax.lax.fori_loop(0, horizons, extend, (jnp.zeros_like(table[0]), table))[1]
 
 
 def _jump_rates(x: Array, drift: Array, variance: Array) -> tuple[Array, Array]:

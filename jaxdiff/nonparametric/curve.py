@@ -50,7 +50,7 @@ class Spaces(eqx.Module):
         return jnp.inner(self.coefficients, self.basis(jnp.asarray(x, dtype=float)))
 
 
-class Estimate(NamedTuple):
+class Curves(NamedTuple):
     """What either estimator finds.
 
     Attributes:

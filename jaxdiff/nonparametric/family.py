@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, Bool
 
 from ..numerics.splines import bspline_basis
 from .axis import Axis
 from .blocks import Blocks
 from .chunks import over_chunks
-from .cumulants import RUNGS
+from .cumulants import HORIZONS
 
 _DEGREE = 3
 # After the two splines' coefficients come the drift's intercept and slope, the level of log σ²
@@ -41,6 +42,10 @@ class Family(eqx.Module):
     def size(self) -> int:
         return self.intervals + _DEGREE
 
+    @property
+    def is_drift(self) -> Bool[np.ndarray, " k"]:
+        return np.repeat([True, False, True, False], [self.size, self.size, 2, 2])
+
     def drift_basis(self, x: Array) -> Array:
         # Along a stretched part of the axis the same drift moves the state past fewer knots.
         stretch = self.axis.stretch(x) / self.axis.stretch(self.pilot.mean)
@@ -62,7 +67,8 @@ class Family(eqx.Module):
     def start(self) -> Array:
         """The Ornstein–Uhlenbeck model with the data's mean and variance."""
         slope = -self.pilot.variance / (2 * self.pilot.sd * self.pilot.drift)
-        noise = self.pilot.noise_variance / self.pilot.noise_unit
+        # The search multiplies the noise variance, so it could not leave zero.
+        noise = jnp.maximum(self.pilot.noise_variance / self.pilot.noise_unit, 0.02)
         return self.prior_mean().at[-3].set(slope).at[-1].set(noise)
 
     def _spline(self, x: Array) -> Array:
@@ -74,7 +80,7 @@ def pilot_fit(blocks: Blocks, step: Array) -> Pilot:
 
     def terms(index: Array) -> dict[str, Array]:
         block = blocks.take(index - jnp.arange(3)[:, None])
-        real, (linked, was_linked, _) = index < blocks.total, block.gap <= RUNGS[-1] * step
+        real, (linked, was_linked, _) = index < blocks.total, block.gap <= HORIZONS[-1] * step
         change, last_change = block.value[:2] - block.value[1:]
         value = block.value[0] - origin
         masked = {

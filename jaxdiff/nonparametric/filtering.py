@@ -29,7 +29,7 @@ _BETWEEN = 0.6  # the share of a prediction's variance that lies between the mix
 class Dynamics(NamedTuple):
     """What the filter needs of a model. Its Jacobian has the same form, with one more axis."""
 
-    cumulants: Float[Array, "rungs nodes orders"]
+    cumulants: Float[Array, "horizons nodes orders"]
     noise_variance: Float[Array, ""]
 
 
@@ -40,7 +40,7 @@ class Row(NamedTuple):
     members: Float[Array, ""]
     blur: Float[Array, ""]
     gap: Float[Array, ""]
-    rung: Int[Array, ""]
+    horizon: Int[Array, ""]
     linked: Bool[Array, ""]
 
 
@@ -62,12 +62,13 @@ class Forecast(NamedTuple):
     slopes: Slopes
 
 
-class Filter(eqx.Module):
+class MomentFilter(eqx.Module):
     """The parts of the filter that stay the same throughout a fit.
 
     Attributes:
-        step: The unit of the ladder of step lengths.
-        start: The state's cumulants at the start of a path, or after a very long gap.
+        step: The unit of the tabulated step lengths.
+        start: The state's cumulants at the start of a path, or after a very long gap. A flat
+            law would bias the curves on short noisy paths: see `benchmarks.curves_filter`.
     """
 
     axis: Axis
@@ -101,7 +102,7 @@ class Filter(eqx.Module):
         cell = jnp.clip(self.axis.to_unit(x) * cells, 0, cells - 1).astype(jnp.int32)
         left, right = self.nodes[cell], self.nodes[cell + 1]
         fraction = jnp.clip((x - left) / (right - left), 0.0, 1.0)
-        below, above = dynamics.cumulants[row.rung, cell], dynamics.cumulants[row.rung, cell + 1]
+        below, above = dynamics.cumulants[row.horizon, cell], dynamics.cumulants[row.horizon, cell + 1]
         rates = below + fraction[:, None] * (above - below)
         shift, spread, third, fourth = row.gap * rates.T
 
@@ -135,7 +136,7 @@ def differentiate(
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Derivatives of the mean and variance: of the state after a block, and of its forecast."""
     row, (residual, variance, gain, slopes) = step
-    table = jacobian.cumulants[row.rung, slopes.nodes]
+    table = jacobian.cumulants[row.horizon, slopes.nodes]
     d_drift = _combine(slopes.weights, table[:, 0])
     d_diffusion = _combine(slopes.weights, table[:, 1])
     d_stretch = _combine(2 * slopes.weights * slopes.offsets, table[:, 0])

@@ -7,14 +7,13 @@ from jaxtyping import Array
 
 from .axis import choose_axis
 from .blocks import Blocks, Observations, average
-from .curve import Curve, Estimate
+from .curve import Curve, Curves
 from .family import Family, pilot_fit
-from .filtering import Filter
+from .quasi_likelihood import QuasiLikelihood
 from .scoring import maximise
 from .spikes import without_spikes
 from .width import choose_size
 
-_NODES_PER_INTERVAL = 4
 _TAIL = 0.005  # the share of its time that the state spends beyond each end of the interval
 
 
@@ -38,7 +37,7 @@ class PenalisedSplines(eqx.Module):
 
     def estimate(
         self, data: Observations, noise_variance: Array | None, interval: Array | None
-    ) -> Estimate:
+    ) -> Curves:
         count = data.total
         data = without_spikes(data, 0.0 if noise_variance is None else jnp.sqrt(noise_variance))
         size = choose_size(data) if self.size is None else jnp.asarray(self.size, jnp.int32)
@@ -48,29 +47,27 @@ class PenalisedSplines(eqx.Module):
         sample = blocks.sample()
         axis = choose_axis(sample, *_extent(blocks, interval))
         step = blocks.typical_gap()
-        pilot = pilot_fit(blocks, step)
-
-        family = Family(axis, pilot, noise_variance, self.intervals)
-        nodes = axis.from_unit(jnp.linspace(0, 1, _NODES_PER_INTERVAL * self.intervals + 1))
-        filter_ = Filter(axis, nodes, step, jnp.stack([pilot.mean, pilot.sd**2, 0.0, 0.0]))
-        theta, covariance, visits, converged = maximise(family, filter_, blocks)
+        family = Family(axis, pilot_fit(blocks, step), noise_variance, self.intervals)
+        likelihood = QuasiLikelihood.of(family, blocks, step)
+        mode = maximise(likelihood)
+        theta, covariance, visits = mode.theta, mode.covariance, mode.visits
 
         if interval is None:
-            interval = _supported(nodes, visits)
+            interval = _supported(likelihood.filter.nodes, visits)
         extent = jnp.stack([axis.low, axis.high])
-        return Estimate(
+        return Curves(
             drift=Curve(Partial(Family.drift_basis, family), theta, covariance),
             variance=Curve(
                 Partial(Family.log_variance_basis, family), theta, covariance, logarithmic=True
             ),
-            noise_variance=jnp.maximum(family.noise_variance(theta), 0.0),
+            noise_variance=family.noise_variance(theta),
             interval=jnp.clip(interval, *extent),
             extent=extent,
             size=size,
             sample=sample,
             steps=jnp.round(visits.sum()).astype(int),
             spikes=count - data.total,
-            converged=converged,
+            converged=mode.decrement < 1,
         )
 
 

@@ -16,7 +16,7 @@ from ..numerics.compiling import compiled
 from ..numerics.tracing import is_traced
 from ..report import curves as report
 from ..status import Status, statuses
-from .curve import Curve, Estimate, Spaces
+from .curve import Curve, Curves, Spaces
 from .model import CurveDiffusion
 
 Ends = tuple[Float[Array, "*batch_and_points"], Float[Array, "*batch_and_points"]]
@@ -33,7 +33,7 @@ class NonparametricFit(eqx.Module):
         code: The `status`, as an integer.
     """
 
-    estimate: Estimate
+    estimate: Curves
     code: Int[Array, "*batch"]
 
     def __getitem__(self, index: Any) -> Self:
@@ -150,13 +150,13 @@ class NonparametricFit(eqx.Module):
             raise ValueError("This is a batch. Pick a member, as in fits[0].")
         return np.linspace(float(self.interval[0]), float(self.interval[1]), _GRID)
 
-    def _band(self, pick: Callable[[Estimate], Curve], x: ArrayLike, level: float) -> Ends:
+    def _band(self, pick: Callable[[Curves], Curve], x: ArrayLike, level: float) -> Ends:
         if not is_traced(level) and not 0 < level < 1:
             raise ValueError(f"level = {level}. Give a probability, such as 0.95.")
         sds = ndtri((1 + level) / 2)
         return self._evaluate(pick, x, -sds), self._evaluate(pick, x, sds)
 
-    def _evaluate(self, pick: Callable[[Estimate], Curve], x: ArrayLike, sds: ArrayLike) -> Array:
+    def _evaluate(self, pick: Callable[[Curves], Curve], x: ArrayLike, sds: ArrayLike) -> Array:
         return _evaluate(self, pick, jnp.asarray(x, dtype=float), jnp.asarray(sds, dtype=float))
 
 
@@ -167,7 +167,7 @@ def _stationary_density(model: Formulas, x: Array) -> Array:
 
 @compiled
 def _evaluate(
-    fit: NonparametricFit, pick: Callable[[Estimate], Curve], x: Array, sds: Array
+    fit: NonparametricFit, pick: Callable[[Curves], Curve], x: Array, sds: Array
 ) -> Array:
     if fit.code.ndim:
         return jax.vmap(lambda member: _evaluate(member, pick, x, sds))(fit)
@@ -176,15 +176,15 @@ def _evaluate(
     return jnp.where(known, pick(fit.estimate).shifted(x, sds), jnp.nan)
 
 
-def _variance(estimate: Estimate) -> Curve:
+def _variance(estimate: Curves) -> Curve:
     return estimate.variance
 
 
-def _drift(estimate: Estimate) -> Curve:
+def _drift(estimate: Curves) -> Curve:
     return estimate.drift
 
 
-def _potential(estimate: Estimate) -> Curve:
+def _potential(estimate: Curves) -> Curve:
     drift, (low, high) = estimate.drift, estimate.interval
     nodes = jnp.linspace(low, high, 4 * _GRID)
     pieces = (drift.basis(nodes[1:]) + drift.basis(nodes[:-1])) * (nodes[1] - nodes[0]) / 2

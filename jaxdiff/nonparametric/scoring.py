@@ -1,113 +1,101 @@
-"""Fisher scoring, with the smoothness chosen afresh at every step."""
+"""Fisher scoring on the penalised quasi-likelihood, in turn with the choice of the smoothness."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Array, Float, Int
 
 from ..numerics.linear import solve_positive
-from . import quasi_likelihood, smoothness
-from .blocks import Blocks
-from .chunks import over_chunks
-from .cumulants import RUNGS, nearest_rung, step_cumulants
-from .family import FIXED_PRECISION, Family
-from .filtering import Dynamics, Filter
-from .quasi_likelihood import Evidence
+from ..numerics.newton import SLACK
+from ..numerics.optimise import Local, Loss, Mask, Vectors, decrements, minimise
+from ..numerics.tracing import iterate, select
+from . import smoothness
+from .family import FIXED_PRECISION
+from .quasi_likelihood import QuasiLikelihood, Scores
 
-_MAX_STEPS = 60
-_TOLERANCE = 0.05  # squared length of the last step, in standard errors
-_LONGEST_MOVE = 1.5  # of log σ², in one step
-_SLACK = 1.0  # the score is not quite the quasi-likelihood's gradient, so a good step may lose this
+_MOST_STEPS = 80
+_TOLERANCE = 0.3  # squared length of the last step, in standard errors
+_ROUGH = 0.1  # the share of that length which a round may leave, as the smoothness will change
+_DRIFT_UNIT = 16.0  # the optimiser's steps are short, and the drift may be many times the pilot's
 
 
-class Optimum(NamedTuple):
+class Mode(NamedTuple):
+    """The last round went from `origin`, a squared distance of `decrement` standard errors away."""
+
     theta: Float[Array, " k"]
-    covariance: Float[Array, "k k"]
+    origin: Float[Array, " k"]
+    precision: Float[Array, "k k"]
+    information: Float[Array, "k k"]
     visits: Float[Array, " nodes"]
-    converged: Bool[Array, ""]
+    decrement: Float[Array, ""]
+    steps: Int[Array, ""]
+
+    @property
+    def covariance(self) -> Float[Array, "k k"]:
+        return solve_positive(self.information + self.precision, jnp.eye(len(self.theta)))
 
 
-class _Search(NamedTuple):
-    theta: Array
-    evidence: Evidence
-    dispersion: Array
-    precision: Array
-    covariance: Array
-    step: Array
-    fraction: Array
-    decrement: Array
-    iteration: Array
+class _Penalised(Loss):
+    """The loss at one smoothness and dispersion, for a batch of one.
+
+    Its coordinates are the moves from `origin`, the last in the logarithm of the noise level.
+    """
+
+    likelihood: QuasiLikelihood
+    precision: Float[Array, "k k"]
+    dispersion: Float[Array, ""]
+    origin: Float[Array, " k"]
+    at_origin: Scores
+
+    def theta(self, z: Vectors) -> Float[Array, " k"]:
+        moves = z[0] * np.where(self.likelihood.family.is_drift, _DRIFT_UNIT, 1.0)
+        return (self.origin + moves).at[-1].set(self.origin[-1] * jnp.exp(2 * moves[-1]))
+
+    def local(self, z: Vectors, active: Mask) -> Local:
+        def moved() -> Scores:
+            return self.likelihood.scores(self.theta(z))
+
+        return self.given(z, jax.lax.cond(z.any(), moved, lambda: self.at_origin))
+
+    def given(self, z: Vectors, scores: Scores) -> Local:
+        theta, slopes = jax.jvp(self.theta, (z,), (jnp.ones_like(z),))
+        offset = theta - self.likelihood.family.prior_mean()
+        value = offset @ self.precision @ offset / 2 - scores.loglik / self.dispersion
+        grad = (self.precision @ offset - scores.score / self.dispersion) * slopes
+        curvature = (self.precision + scores.information / self.dispersion) * slopes
+        # The score is not quite the gradient, so a good step may lose one unit, not just `SLACK`.
+        return SLACK * value[None], grad[None], (slopes[:, None] * curvature)[None]
 
 
-def maximise(family: Family, filter_: Filter, blocks: Blocks) -> Optimum:
-    drift_basis = family.drift_basis(filter_.nodes)
-    variance_basis = family.log_variance_basis(filter_.nodes)
-    rungs = _rungs_needed(blocks, filter_.step)
-    centre, log_spline = family.prior_mean(), slice(family.size, 2 * family.size)
+def maximise(likelihood: QuasiLikelihood) -> Mode:
+    """The coefficients' posterior mode, under the smoothness that their scores there favour."""
+    family = likelihood.family
+    start, log_spline = family.start(), slice(family.size, 2 * family.size)
+    is_noise = np.arange(len(start))[None] == len(start) - 1
+    powers, free = 2.0 * is_noise, ~is_noise | (family.known_noise is None)
 
-    def dynamics(theta: Array, orders: int) -> Dynamics:
-        drift, variance = drift_basis @ theta, jnp.exp(variance_basis @ theta)
-        cumulants = step_cumulants(filter_.nodes, drift, variance, filter_.step, rungs, orders)
-        return Dynamics(cumulants, family.noise_variance(theta))
-
-    def advance(search: _Search) -> _Search:
-        def merit(theta: Array, evidence: Evidence) -> Array:
-            penalty = (theta - centre) @ search.precision @ (theta - centre) / 2
-            return evidence.loglik / search.dispersion - penalty
-
-        trial = search.theta + search.fraction * search.step
-        value, jacobian = dynamics(trial, 4), jax.jacfwd(dynamics)(trial, 2)
-        new = (trial, quasi_likelihood.evidence(filter_, blocks, value, jacobian))
-        old = (search.theta, search.evidence)
-        better = (merit(*new) > merit(*old) - _SLACK) & jnp.isfinite(new[1].information).all()
-        theta, evidence = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old)
-
+    def advance(last: Mode) -> Mode:
+        scores, zero = likelihood.scores(last.theta), jnp.zeros_like(last.theta)[None]
         # Heavy-tailed residuals carry less information than Gaussian ones would.
-        expected = jnp.diag(evidence.information)[log_spline].sum()
-        dispersion = jnp.maximum(evidence.score_squares[log_spline].sum() / expected, 1.0)
-        information = evidence.information / dispersion
-        pull = evidence.score / dispersion + information @ (theta - centre)
-        precision = smoothness.update_precision(information, pull, search.precision, family.size)
-        covariance = solve_positive(information + precision, jnp.eye(len(theta)))
-        target = centre + covariance @ pull
-        # The nearest point at which the noise variance is not negative.
-        target -= covariance[-1] * jnp.minimum(target[-1], 0.0) / covariance[-1, -1]
+        expected = jnp.diag(scores.information)[log_spline].sum()
+        dispersion = jnp.maximum(scores.squares[log_spline].sum() / expected, 1.0)
+        information = scores.information / dispersion
+        pull = scores.score / dispersion + information @ (last.theta - family.prior_mean())
+        precision = smoothness.update_precision(information, pull, last.precision, family.size)
 
-        step = target - theta
-        gradient = (information + precision) @ step
-        overshot = gradient @ search.step < -0.5 * gradient @ step  # this step turns back
-        growth = jnp.where(better, jnp.where(overshot, 0.5, 1.5), 0.3)
-        safe = jnp.minimum(_LONGEST_MOVE / jnp.max(jnp.abs(variance_basis @ step)), 1.0)
-        return _Search(
-            theta=theta,
-            evidence=evidence,
-            dispersion=dispersion,
-            precision=precision,
-            covariance=covariance,
-            step=step,
-            fraction=jnp.minimum(safe, growth * search.fraction),
-            decrement=gradient @ step,
-            iteration=search.iteration + 1,
-        )
+        loss = _Penalised(likelihood, precision, dispersion, last.theta, scores)
+        decrement = decrements(loss.given(zero, scores), powers, free)[0]
+        tolerance = jnp.maximum(_ROUGH * decrement, _TOLERANCE)
+        found = minimise(loss, zero, jnp.ones(1, bool), powers=powers, free=free, tolerance=tolerance)
+        theta, steps = loss.theta(found.z), last.steps + found.steps[0]
+        mode = Mode(theta, last.theta, precision, information, scores.visits, decrement, steps)
+        # A round's last step is taken on trust, and may land where the filter fails.
+        retreat = last._replace(theta=(last.theta + last.origin) / 2, steps=steps)
+        return select(jnp.isfinite(decrement) | (last.steps == 0), mode, retreat)
 
-    def unfinished(search: _Search) -> Array:
-        moving = search.fraction * search.decrement > _TOLERANCE
-        return moving & (search.iteration < _MAX_STEPS)
-
-    zeros, one = jnp.zeros_like(centre), jnp.ones(())
-    square = jnp.outer(zeros, zeros)
-    nothing = Evidence(-jnp.inf * one, zeros, square, zeros, jnp.zeros_like(filter_.nodes))
     precision = smoothness.initial_precision(family.size, FIXED_PRECISION)
-    start = _Search(family.start(), nothing, one, precision, square, zeros, one, one, jnp.array(0))
-    end = jax.lax.while_loop(unfinished, advance, start)
-    theta = end.theta + end.fraction * end.step
-    return Optimum(theta, end.covariance, end.evidence.visits, end.decrement < 1)
-
-
-def _rungs_needed(blocks: Blocks, step: Array) -> Array:
-    def longest(index: Array) -> Array:
-        steps = blocks.take(index).gap / step
-        return jnp.max(steps, where=steps <= RUNGS[-1], initial=0.0)
-
-    return nearest_rung(over_chunks(longest, blocks.total, 1024, jnp.maximum)) + 1
+    visits = jnp.zeros_like(likelihood.filter.nodes)
+    first = Mode(start, start, precision, precision, visits, jnp.array(jnp.inf), jnp.array(0))
+    return iterate(advance, first, lambda m: (m.decrement > _TOLERANCE) & (m.steps < _MOST_STEPS))

@@ -77,7 +77,7 @@ def compiled(function: Function, *, stored: bool = True) -> Function:
     Users' code must come with its fingerprint, as in `Formulas`, or else not be `stored` on disk.
     A call may say that it is `wide`, working on whole batches at once, and how much `work` it is.
     """
-    nested = eqx.filter_jit(function)
+    nested = eqx.filter_jit(lambda *args: function(*args))  # whatever signature it claims
 
     @functools.wraps(function)
     def call(*args: Any, wide: bool = False, work: float = 0.0) -> Any:

@@ -82,7 +82,7 @@ def degrees(jaxpr: Jaxpr, of_inputs: list[int]) -> list[int]:
         if name == "jit":
             found = degrees(step.params["jaxpr"].jaxpr, given)
         else:
-            widens = name == "convert_element_type" and step.params["new_dtype"] == float
+            widens = name == "convert_element_type" and step.params["new_dtype"] == np.float64
             if (
                 name in _AFFINE
                 or widens

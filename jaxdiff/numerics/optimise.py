@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from .batching import broadcast
-from .compiling import for_each
+from .compiling import compiled, for_each
 from .newton import SLACK, Point, bounded_step, in_coordinates, newton
 from .tracing import array_module, iterate, on_host, select
 
@@ -73,6 +73,7 @@ def minimise(
     free: Any = True,
     tolerance: Any = TOLERANCE,
     optimizer: optax.GradientTransformation | None = None,
+    count: Any = 1.0,
 ) -> Minimum:
     """Minimise by damped Newton steps, or, for a batch of one, by any optax optimiser.
 
@@ -81,25 +82,34 @@ def minimise(
         powers: See `newton`.
         free: The coordinates that may move.
         tolerance: The squared distance from the minimum, in standard errors, before a last step.
+        count: The terms of the loss. An `optimizer` sees their mean, for which its rate is set.
     """
-    xp, size = array_module(start, powers, free, tolerance), start.shape[-1]
+    xp = array_module(start, powers, free, tolerance, count)
     settings = (
         padded(xp.broadcast_to(powers * 1.0, start.shape)),
         padded(xp.broadcast_to(free, start.shape)),
         xp.broadcast_to(tolerance, start.shape[:1]),
+        xp.broadcast_to(count * 1.0, start.shape[:1]),
     )
+    # Thousands of small steps repay a program of their own; a few Newton steps do not.
+    return on_host(
+        (_run if optimizer is None else _run_own)(loss, start, active, settings, optimizer)
+    )
+
+
+def _run(loss: Loss, start: Vectors, active: Mask, settings: tuple, optimizer: Any) -> Minimum:
+    size = start.shape[-1]
     # Only a line search reads the loss itself, and only then does the program depend on it.
     own = () if optimizer is None else (optimizer, loss, size)
-    begin, advance = (_begin, _advance) if optimizer is None else (_begin_own, _advance_own)
 
     def step(search: _Search) -> _Search:
         value, grad, curvature = loss.local(search.trial[:, :size], search.going)
         local = value, padded(on_host(grad)), padded(on_host(curvature), 2)
-        search = advance(search, local, settings, *own)
+        search = _advance(search, local, settings, *own)
         z, trial, going = on_host((search.best.z, search.trial, search.going))
         return search._replace(trial=trial, going=going & (loss.outgrown(z[:, :size]) == 0))
 
-    first = on_host(begin(padded(start), active, settings, *own[:1]))
+    first = on_host(_begin(padded(start), active, settings, *own[:1]))
     best = on_host(iterate(step, first, lambda search: search.going, loss).best)
     return best._replace(z=best.z[:, :size])
 
@@ -134,7 +144,7 @@ def _next(
     loss: Any = None,
     size: int = 0,
 ) -> _Search:
-    (best, z, going, state), (value, grad, curvature), (powers, free, tolerance) = (
+    (best, z, going, state), (value, grad, curvature), (powers, free, tolerance, count) = (
         search,
         local,
         settings,
@@ -150,10 +160,10 @@ def _next(
     else:
 
         def value_fn(z: Array) -> Array:
-            return broadcast(loss, 1).value(z[None, :size], np.ones(1, bool))[0]
+            return broadcast(loss, 1).value(z[None, :size], np.ones(1, bool))[0] / count
 
-        extra = {"value": value, "grad": grad, "value_fn": value_fn}
-        updates, state = _rule(settings, optimizer).update(grad, state, z, **extra)
+        extra = {"value": value / count, "grad": grad / count, "value_fn": value_fn}
+        updates, state = _rule(settings, optimizer).update(grad / count, state, z, **extra)
         step = bounded_step(Point(z, value, grad, curvature), powers, free)
         distance = jnp.where(improved, jnp.abs(grad @ step), jnp.inf)
         last, patient = z + in_coordinates(step, powers), steps < _OTHER_STEPS
@@ -166,4 +176,4 @@ def _next(
 
 
 _begin, _advance, _decrements = for_each(_first), for_each(_next), for_each(_decrement)
-_begin_own, _advance_own = for_each(_first, stored=False), for_each(_next, stored=False)
+_run_own = compiled(_run, stored=False)

@@ -8,7 +8,7 @@ from scipy import interpolate, signal, stats
 
 from jaxdiff.nonparametric import blocks, cumulants, quasi_likelihood
 from jaxdiff.nonparametric.axis import Axis
-from jaxdiff.nonparametric.filtering import Dynamics, Filter
+from jaxdiff.nonparametric.filtering import Dynamics, MomentFilter
 from jaxdiff.nonparametric.width import choose_size
 from jaxdiff.numerics.splines import bspline_basis, refinement
 from jaxdiff.series import as_series
@@ -30,16 +30,16 @@ def test_step_cumulants_match_the_noncentral_chi_square():
     rate, mean, sigma, step = 1.0, 1.0, 0.5, 0.25
     x = np.linspace(0.02, 2.2, 200) ** 2
     table = jax.jit(cumulants.step_cumulants, static_argnums=5)(
-        x, rate * (mean - x), sigma**2 * x, step, len(cumulants.RUNGS), 4
+        x, rate * (mean - x), sigma**2 * x, step, len(cumulants.HORIZONS), 4
     )
     inner = (x > 0.4) & (x < 2)
-    for rung in (7, 11, 15):
-        t = cumulants.RUNGS[rung] * step
+    for horizon in (7, 11, 15):
+        t = cumulants.HORIZONS[horizon] * step
         scale = sigma**2 * (1 - np.exp(-rate * t)) / (4 * rate)
         law = stats.ncx2(4 * rate * mean / sigma**2, x * np.exp(-rate * t) / scale, scale=scale)
         m, v, skewness, kurtosis = law.stats("mvsk")
         expected = np.stack([m - x, v, skewness * v**1.5, kurtosis * v**2], axis=-1) / t
-        np.testing.assert_allclose(np.array(table)[rung, inner], expected[inner], rtol=0.02)
+        np.testing.assert_allclose(np.array(table)[horizon, inner], expected[inner], rtol=0.02)
 
 
 def test_blocks_end_with_paths_and_long_gaps_and_keep_ties_together():
@@ -91,11 +91,11 @@ def test_quasi_likelihood_is_exact_for_block_means_of_brownian_motion(size):
         law = stats.multivariate_normal(drift * changes @ t, changes @ covariance @ changes.T)
         return law.logpdf(changes @ y) + len(changes) * np.log(2 * np.pi) / 2
 
-    shape = (len(cumulants.RUNGS), len(nodes))
+    shape = (len(cumulants.HORIZONS), len(nodes))
     dynamics = Dynamics(np.broadcast_to([drift, variance, 0, 0], (*shape, 4)), np.array(noise))
     jacobian = Dynamics(np.broadcast_to(np.eye(3)[:2], (*shape, 2, 3)), np.eye(3)[2])
     axis = Axis(*np.array([-1e3, 1e3, 0, 1e6]))
-    filter_ = Filter(axis, nodes, np.array(dt * size), np.array([0, flat, 0, 0]))
+    filter_ = MomentFilter(axis, nodes, np.array(dt * size), np.array([0, flat, 0, 0]))
     found = _evidence(filter_, as_series(y, dt=dt), np.int32(size), dynamics, jacobian)
 
     theta = np.array([drift, variance, noise])

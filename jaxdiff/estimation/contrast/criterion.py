@@ -25,7 +25,7 @@ _TOGETHER = 16  # members whose waves fit a core's cache
 
 
 class _Reading(NamedTuple):
-    """A series, read once. `fixed` is the deconvolved data, or the instruments if noise is unknown."""
+    """A series, read once. `fixed` is the deconvolved data, or for unknown noise, instruments."""
 
     nodes: Nodes
     moments: Moments

@@ -20,7 +20,7 @@ from .tuning import Nodes
 
 
 class Curvature(NamedTuple):
-    """A mean loss about a point. `pushes` is how much each numerical error could move its gradient."""
+    """A mean loss about a point. `pushes` is how far each numerical error moves its gradient."""
 
     value: Float[Array, ""]
     gradient: Vector

@@ -156,7 +156,7 @@ class Contrast(Method):
     def tuned(
         self, problem: Problem, resolution: tuning.Resolution
     ) -> tuple[tuning.Nodes, Self, Array]:
-        """Make the choices left open for one series: the nodes, a report, and whether it diverges."""
+        """Make the open choices for one series: the nodes, a report, and whether it diverges."""
         pilot, series = problem.pilot, problem.series
         lags = tuning.choose_lags(problem) if self.lags is None else jnp.asarray(self.lags)
         times = lags * series.dt

@@ -97,7 +97,7 @@ def test_a_failed_member_leaves_the_others_alone(ys):
     broken[1], broken[2, 7], broken[3, 3:] = 1.0, np.inf, np.nan
     fits = fit_each(broken)
     assert [str(s) for s in fits.status[1:4]] == ["CONSTANT", "NOT_FINITE", "TOO_SHORT"]
-    assert fits.steps[1:4].max() == 1
+    assert fits.steps[1:4].max() == 0
     np.testing.assert_allclose(
         fits.estimate[[0, 4]], [fit(y).estimate for y in ys[[0, 4]]], rtol=1e-6
     )

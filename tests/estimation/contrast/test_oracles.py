@@ -89,8 +89,8 @@ def test_deconvolved_band_limited_functions_are_unbiased(noise):
     )
     series = as_series(states + noise.sample(jax.random.key(0), states.shape), dt=1.0)
     mass, joint = eqx.filter_jit(
-        lambda: deconvolve(spectrum_of(empirical_moments(series, nodes), nodes), nodes, noise)
-    )()
+        lambda series: deconvolve(spectrum_of(empirical_moments(series, nodes), nodes), nodes, noise)
+    )(series)
 
     def wave(x):
         return np.exp(2j * np.pi * 6 * x / period)

@@ -9,8 +9,8 @@ from scipy import optimize, stats
 
 import jaxdiff as jd
 
-from . import fine_grid
-from .helpers import ou_path
+from ..filters import fine_grid
+from ..filters.helpers import ou_path
 
 ROWS = 100
 TIMES = np.arange(float(ROWS))
@@ -196,7 +196,7 @@ def test_prices_with_gaps_match_a_kalman_filter_of_their_logarithms():
     y = 100 * np.exp(logs) + rng.normal(0, 0.02, 500)
     y[rng.random(500) < 0.05] = np.nan
     fit = jd.fit(jd.GeometricBrownianMotion, y, dt=1.0, noise=jd.Gaussian(0.02))
-    assert "Gauss–Hermite" in fit.method.choices["filter"]
+    assert "follow the data" in fit.method.choices["filter"]
     # Noise this faint is additive in the logarithm too.
     linear = jd.fit(jd.BrownianMotion, np.log(y), dt=1.0, y_sd=0.02 / np.nan_to_num(y, nan=1.0))
     assert fit.params["sigma"] == pytest.approx(linear.params["sigma"], rel=1e-4)

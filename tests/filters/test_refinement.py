@@ -1,0 +1,96 @@
+"""Each refinement, forced by starting from a filter that is too coarse in that one size."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxdiff as jd
+from jaxdiff.estimation.filtered import Findings
+from jaxdiff.filters import refinement
+from jaxdiff.filters.adaptive import Adaptive
+from jaxdiff.filters.point_mass import PointMass
+from jaxdiff.numerics.batching import take
+
+from .helpers import UserOU, cir_path, ou_path
+
+ROWS = 300
+
+
+def starting_from(used, initial="stationary"):
+    return jd.Likelihood(initial=initial, found=take(Findings.of(np.ones(1, bool), np.zeros(1), used), 0))
+
+
+def noisy_ou(dt, sd):
+    rng = np.random.default_rng(0)
+    return ou_path(1.0, 1.0, dt * np.arange(ROWS), rng) + sd * rng.standard_normal(ROWS)
+
+
+def assert_agrees_with_kalman(fit, y, dt, noise):
+    method = jd.Likelihood(initial="stationary")
+    exact = jd.fit(jd.OrnsteinUhlenbeck, y, dt=dt, noise=noise, fixed={"mean": 0.0}, method=method)
+    assert fit.converged
+    assert fit.loglik == pytest.approx(exact.loglik, abs=0.01)
+    errors = np.sqrt(np.diag(exact.cov))
+    assert np.abs((fit.estimate - exact.estimate) / errors).max() < 0.06
+    assert np.sqrt(np.diag(fit.cov)) == pytest.approx(errors, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("coarse", "dt", "sd", "grown"),
+    [
+        (PointMass(32), 0.1, 0.12, lambda used: used == PointMass(64)),
+        (PointMass(32), 0.5, 0.01, lambda used: isinstance(used, Adaptive)),
+        (Adaptive(8), 0.02, 0.35, lambda used: used.nodes > 8),
+        (Adaptive(8), 1.5, 0.01, lambda used: used.lattice > 0),
+    ],
+    ids=["point masses", "family", "nodes", "lattice"],
+)
+def test_a_coarse_filter_is_refined_until_it_agrees_with_kalman(coarse, dt, sd, grown):
+    y, noise = noisy_ou(dt, sd), jd.Gaussian(sd)
+    fit = jd.fit(UserOU, y, dt=dt, noise=noise, method=starting_from(coarse))
+    assert grown(fit.method.found.filter)
+    assert_agrees_with_kalman(fit, y, dt, noise)
+
+
+def test_steps_are_cut_where_no_lattice_spans_the_path(monkeypatch):
+    monkeypatch.setitem(refinement._MOST, "lattice", 0)
+    y = noisy_ou(1.0, 0.0)
+    fit = jd.fit(UserOU, y, dt=1.0, noise=None, method=jd.Likelihood(initial="stationary"))
+    assert fit.method.found.filter.parts > 1
+    assert_agrees_with_kalman(fit, y, 1.0, None)
+
+
+def test_a_wall_is_allowed_for_once_the_state_is_seen_near_it():
+    x = cir_path(1.7, 0.1, ROWS, np.random.default_rng(0))
+    fit = jd.fit(jd.CIR, x, dt=0.1, noise=None, method=starting_from(Adaptive(1), "flat"))
+    rate, mean, sigma = fit.estimate
+    scale = -(sigma**2) * np.expm1(-0.1 * rate) / (4 * rate)
+    law = stats.ncx2(4 * rate * mean / sigma**2, x[:-1] * np.exp(-0.1 * rate) / scale, scale=scale)
+    assert fit.converged and fit.method.found.filter.walls == (True, False)
+    assert fit.loglik == pytest.approx(law.logpdf(x[1:]).sum(), abs=0.01)
+
+
+def test_what_no_filter_resolves_is_a_status_or_nan(monkeypatch):
+    monkeypatch.setitem(refinement._MOST, "nodes", 8)
+    y, options = noisy_ou(0.02, 0.35), {"dt": 0.02, "noise": jd.Gaussian(0.35), "method": starting_from(Adaptive(8))}
+    with pytest.warns(jd.ConvergenceWarning, match="too coarse"):
+        assert jd.fit(UserOU, y, **options).status == jd.Status.UNRESOLVED
+    assert np.isnan(jd.log_likelihood(UserOU(1.0, 1.0), y, **options))
+
+
+def test_a_traced_fit_climbs_as_an_eager_one_does():
+    @jax.jit
+    def traced(y, dt, sd):
+        fit = jd.fit(UserOU, y, dt=dt, noise=jd.Gaussian(sd), method=jd.Likelihood(initial="stationary"))
+        return dataclasses.replace(fit, series=None)
+
+    used = set()
+    for dt, sd in (0.5, 0.3), (0.5, 0.01), (0.001, 0.1):
+        y = noisy_ou(dt, sd)
+        fit = jax.device_get(traced(y, dt, sd))
+        assert_agrees_with_kalman(fit, y, dt, jd.Gaussian(sd))
+        used.add(fit.method.found.filter)
+    assert len(used) > 1

@@ -137,7 +137,8 @@ class NegativeLoglik(Criterion):
         if method.initial is None:
             found = _plausible(active, 1, wide, noise, frozen(series), problem.pilot.rate)
             return dataclasses.replace(self, stationary=on_host(found))
-        if len(active) == 1 and xp is np and active[0] and not _has_stationary_law(wide)[0]:
+        is_one_fit = problem.space.names and len(active) == 1 and xp is np and active[0]
+        if is_one_fit and not _has_stationary_law(wide)[0]:
             raise ValueError(
                 "This model has no stationary law. Leave `initial` out, or give 'flat'."
             )

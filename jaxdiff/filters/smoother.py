@@ -70,6 +70,7 @@ class Smoother(NamedTuple):
         series, edges = self.series, self.lamperti.edges
         whole_drift = self.lamperti.whole_drift
         stiffness = differentiate(whole_drift) / differentiate(edges.u)
+        weakest = jnp.clip(stiffness[MARGIN:-MARGIN].max() * series.gaps, -10.0, 0.0)
         least = 1e-12 * series.dt
 
         def improve(_: int, last: _Pass) -> _Pass:
@@ -79,11 +80,18 @@ class Smoother(NamedTuple):
             )
             decay = jnp.clip(slope * series.gaps, -10.0, 0.0)
             offset = drift * series.gaps * exprel(decay) - jnp.expm1(decay) * u
-            steps = Step(
-                jnp.exp(decay), offset, series.gaps * exprel(2 * jnp.maximum(decay, -2.0)) + least
+            variance = series.gaps * exprel(2 * jnp.maximum(decay, -2.0)) + least
+
+            def laws(decay: Rows) -> tuple[Normal, Normal]:
+                known = Step(jnp.exp(decay), offset, variance), last.evidence, series.first
+                predicted = predictions(*known, Normal(u[0], jnp.zeros(())))
+                return predicted, predicted.times(retrodictions(*known))
+
+            # Only the pull that holds everywhere may narrow a window: there may be another well.
+            predicted, cavity = (
+                Normal(law.mean[0], law.precision.min(0))
+                for law in jax.vmap(laws)(jnp.stack([decay, weakest]))
             )
-            predicted = predictions(steps, last.evidence, series.first, Normal(u[0], jnp.zeros(())))
-            cavity = predicted.times(retrodictions(steps, last.evidence, series.first))
             windows, tilted = self.tilt(cavity, depth)
             if self.system.noise is None:
                 return _Pass(last.evidence, windows, predicted)
@@ -187,7 +195,10 @@ class Smoother(NamedTuple):
                 < 4 * depth
             )
             at_support = jnp.abs(found - possible) < 1e-6 * scale[:, None]
-            tied = inside & (at_support | (narrow & inside.all(1))[:, None])
+            # Towards a wall the density fades whatever the noise.
+            sds = _SIDES * (from_line(ends, found)[0] - centre) / width
+            by_noise = narrow & (inside & (sds > _SIDES * reaches[0] * 0.7)).all(1)
+            tied = inside & (at_support | by_noise[:, None])
             tight = Windows(found, mean, peak, scale, tied, law)
             return select(seen, tight, loose), moments
 

@@ -203,7 +203,7 @@ def for_active(function: Callable) -> Callable:
             return _vectorised(function, args)
         arrays, rest = eqx.partition(args, eqx.is_array)
         run = eqx.filter_jit(lambda arrays: _vectorised(function, eqx.combine(arrays, rest)))
-        groups = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), (active, arrays))
+        groups = jax.tree.map(lambda a: a.reshape(len(a) // size, size, *a.shape[1:]), (active, arrays))
         shapes = eqx.filter_eval_shape(run, jax.tree.map(lambda a: a[0], groups[1]))
         shapes, fixed = eqx.partition(shapes, lambda a: isinstance(a, jax.ShapeDtypeStruct))
 
@@ -218,7 +218,7 @@ def for_active(function: Callable) -> Callable:
         if size == len(active):
             return eqx.combine(group((active, arrays)), fixed)
         results = jax.lax.map(group, groups)
-        return eqx.combine(jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), results), fixed)
+        return eqx.combine(jax.tree.map(lambda a: a.reshape(len(active), *a.shape[2:]), results), fixed)
 
     program: Any = compiled(each)
 

@@ -49,9 +49,9 @@ class Kernel(eqx.Module):
             own = [wall.push * jnp.log(distance) for distance, _ in sides]
             actions = [action - part for action, part in zip(actions, own, strict=True)]
             factors += own[1] - own[0] + wall.exists * log_wall_factor(wall.push, near / dt * far)
-        # In a steep drift the series diverges. It must not blow up there.
+        # In a steep drift the series diverges. It must not blow up there, nor pass for converged.
         residual = move - shift
-        ceiling = _HIGHEST + residual**2 * (1 / (3 * dt))
+        ceiling = _HIGHEST * last + residual**2 * (1 / (3 * dt))
         return residual, jnp.minimum(smooth + actions[1] - actions[0], ceiling) + factors
 
 

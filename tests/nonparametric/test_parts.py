@@ -96,7 +96,7 @@ def test_quasi_likelihood_is_exact_for_block_means_of_brownian_motion(size):
     jacobian = Dynamics(np.broadcast_to(np.eye(3)[:2], (*shape, 2, 3)), np.eye(3)[2])
     axis = Axis(*np.array([-1e3, 1e3, 0, 1e6]))
     filter_ = MomentFilter(axis, nodes, np.array(dt * size), np.array([0, flat, 0, 0]))
-    found = _evidence(filter_, as_series(y, dt=dt), np.int32(size), dynamics, jacobian)
+    found = _scores(filter_, as_series(y, dt=dt), np.int32(size), dynamics, jacobian)
 
     theta = np.array([drift, variance, noise])
     gradient = [(exact(*theta + h) - exact(*theta - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
@@ -105,6 +105,6 @@ def test_quasi_likelihood_is_exact_for_block_means_of_brownian_motion(size):
 
 
 @jax.jit
-def _evidence(filter_, series, size, dynamics, jacobian):
+def _scores(filter_, series, size, dynamics, jacobian):
     averaged = blocks.average(blocks.observed(series), size)
-    return quasi_likelihood.evidence(filter_, averaged, dynamics, jacobian)
+    return quasi_likelihood.filter_scores(filter_, averaged, dynamics, jacobian)

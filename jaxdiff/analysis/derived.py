@@ -74,7 +74,7 @@ def _from_tables(
     for first in range(0, len(places), WIDTH):
         chosen = np.append(places, [-1] * WIDTH)[first : first + WIDTH]
         directions = 1.0 * (chosen[None, :, None] == np.arange(model.values.shape[1]))
-        value, group = push_forward(stages, model.values, directions, ONE)[-1]
+        value, group = push_forward(stages, ONE, model.values, directions)
         slopes.extend(np.asarray(group)[0])
     return np.asarray(value)[0], np.stack(slopes[: len(places)], axis=-1)
 

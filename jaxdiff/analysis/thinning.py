@@ -13,6 +13,7 @@ from .states import likelihood_at
 from .whiteness import ALARM, Check
 
 _FEWEST = 100  # observations left after thinning
+_SUSPECT = 0.05  # a score test's p-value, below which the thinned series is worth a fit of its own
 _STRIDES = (2, 4, 8, 16, 32, 64)
 
 
@@ -23,7 +24,10 @@ def thinning_check(fit: Solution) -> Check | None:
     stride = _stride(series)
     if stride is None or not fit.converged or any("[" in name for name in fit.names):
         return None
-    thin = refit(fit, thinned(series, stride), fit.method if fit.loglik is not None else None)
+    series = thinned(series, stride)
+    if fit.loglik is not None and (p_value := _score_test(fit, series)) > _SUSPECT:
+        return Check.of("thinning", p_value, False, "")
+    thin = refit(fit, series)
     if not thin.converged:
         return None
     before, after = np.asarray(fit.estimate), np.asarray(thin.estimate)
@@ -55,6 +59,17 @@ def thinning_check(fit: Solution) -> Check | None:
         f"The model does not hold at every time scale. {remedy} For the slower motion, thin the "
         f"series (y[::{stride}] with {stride} * dt, and further) until the estimates settle.",
     )
+
+
+def _score_test(fit: Solution, series: Series) -> float:
+    """The p-value of a fit's estimates as the parameters of another series."""
+    criterion = likelihood_at(dataclasses.replace(fit, series=series))
+    z = criterion.problem.start
+    _, (score,), (outer,) = criterion.local(z, ONE)
+    scale = np.sqrt(np.diag(outer))
+    if not (np.isfinite(outer).all() and scale.all()):
+        return 0.0
+    return chdtrc(len(score), score / scale @ np.linalg.pinv(outer / np.outer(scale, scale)) @ (score / scale))
 
 
 def _fall(fit: Solution, values: Float[Array, " p"]) -> float:

@@ -18,7 +18,7 @@ from ..filters.adaptive import Adaptive
 from ..filters.base import Filter, StateSpace
 from ..filters.initial import is_plausible
 from ..filters.kalman import Kalman
-from ..filters.layout import Layout, survey, table_mesh, wide_mesh
+from ..filters.layout import MOST_NODES, Layout, survey, table_mesh, wide_mesh
 from ..filters.point_mass import PointMass
 from ..filters.posterior import Posterior
 from ..filters.refinement import Ladder, lattice_needed, nodes_needed
@@ -31,7 +31,7 @@ from ..numerics.compiling import for_active, for_each
 from ..numerics.linear import solve_positive
 from ..numerics.optimise import NEAR_ENOUGH, WIDTH, Local, Mask, Minimum, Vectors, decrements
 from ..numerics.sandwich import long_run_variance
-from ..numerics.stages import Stage, along, evaluate, pull_back, push_forward
+from ..numerics.stages import Stage, along, evaluate, push_forward
 from ..numerics.tracing import array_module, frozen, is_traced, on_host, possibly
 from ..observations import Gaussian
 from ..observations.additive import Additive
@@ -47,6 +47,7 @@ TOLERANCE = 0.005  # in the log-likelihood of 2000 observations
 _ROUGH = 20  # tolerances of error, up to which a filter can lead the search from its start
 _OUTGROWN = 1.4  # times the nodes that there are: the trapezoid rule then errs by 1% in a row
 _TRUSTED = 3.0  # units of z, at first: a positive parameter may grow fourfold on one layout
+_CURVES = 3  # second derivatives in one pass: two or three parameters then waste none
 _FAMILIES = (Kalman, PointMass, Adaptive)
 
 
@@ -137,7 +138,7 @@ class NegativeLoglik(Criterion):
         if method.initial is None:
             found = _plausible(active, 1, wide, noise, frozen(series), problem.pilot.rate)
             return dataclasses.replace(self, stationary=on_host(found))
-        is_one_fit = problem.space.names and len(active) == 1 and xp is np and active[0]
+        is_one_fit = method.found is None and problem.space.names and len(active) == 1 and xp is np and active[0]
         if is_one_fit and not _has_stationary_law(wide)[0]:
             raise ValueError(
                 "This model has no stationary law. Leave `initial` out, or give 'flat'."
@@ -166,7 +167,7 @@ class NegativeLoglik(Criterion):
             plain = series.steps is None and not series.inputs and series.is_complete
             return {Kalman(plain and not series.first[:, 1:].any()): active}
         if is_traced(self, z, active):
-            return {given or next(iter(self.ladder.fixed())): active}
+            return {given or self.ladder.fixed[0]: active}
         if not active.any():
             return {
                 given or Adaptive(8 if self.ladder.noisy else 1, walls=self.ladder.bounded): active
@@ -220,32 +221,22 @@ class NegativeLoglik(Criterion):
             return xp.zeros(len(z)), {}
         # Where no lattice carries the steps, the expansion's last terms bound its error for nothing.
         bound, bounded = xp.zeros(len(z)), np.zeros(len(z), bool)
-        if isinstance(self.filter, Adaptive) and self.ladder.exact:
-            if xp is np:
-                bounded = active & (not self.filter.lattice and not any(self.filter.walls))
-            else:
-                needed = lattice_needed(still.survey, self.filter.walls)
-                bounded = active & (needed > 2 * max(self.filter.lattice, 64))
-            if possibly(bounded):
-                bound = xp.abs(still.value(z, bounded, truncated=True) - value)
-                bounded &= (xp is not np) | (bound <= tolerance / 2)
+        if self.ladder.exact and not self.filter.lattice and possibly(active):
+            bound = xp.abs(still.value(z, active, truncated=True) - value)
+            bounded = active & ((xp is not np) | (bound <= tolerance / 2))
         if xp is np:
             checks = _grouped(active, lambda i: self.ladder.checks(self.filter, take(self.survey, i), not bounded[i]))
         else:
-            rungs = self.ladder.fixed()
-            check = rungs.get(self.filter, self.filter.doubled())
-            checks = {} if check is None else {check: active}
+            check = self.filter.doubled()
+            checks = {} if check == self.filter else {check: active}
         changes = {}
         for check, members in checks.items():
             change = xp.abs(still.placed(check, z, members).value(z, members) - value)
             changes[check] = xp.where(members, xp.where(xp.isnan(change), np.inf, change), 0.0)
         error = sum(changes.values(), xp.where(bounded, bound, 0.0))
-        error = xp.where(active & self._too_narrow(z), xp.maximum(error, 2 * tolerance), error)
+        error = xp.where(active & self._is_blind(z), xp.maximum(error, 2 * tolerance), error)
         if xp is not np:
-            later = [rung for rung in rungs if rung.cost > self.filter.cost]
-            return error, {
-                later[0 if self.filter in rungs else -1]: error > tolerance
-            } if later else {}
+            return error, {rung: error > tolerance for rung in self.ladder.after(self.filter)}
 
         def finer(i: int) -> list[Any]:
             failed = [
@@ -333,6 +324,13 @@ class NegativeLoglik(Criterion):
         narrowing = self.problem.level(self.origin) / self.problem.level(z)
         return nodes_needed(self.survey, narrowing) > _OUTGROWN * self.filter.nodes
 
+    def _is_blind(self, z: Vectors) -> Any:
+        """Whether doubling is no check, since neither size resolves the noise, or the step."""
+        if isinstance(self.filter, PointMass) or not self.filter.lattice:
+            return self._too_narrow(z)
+        needed = lattice_needed(frozen(self.survey), self.filter.walls, self.filter.parts)
+        return needed > (2 * self.filter.lattice if is_traced(needed, z) else MOST_NODES)
+
     def following(self, z: Vectors, active: Mask) -> Self:
         return self.placed(self.filter, z, active)
 
@@ -362,14 +360,9 @@ class NegativeLoglik(Criterion):
         return StateSpace(dynamics, noise, self.stationary, self.method.transition)
 
     def _inputs(self, dynamics: Any, noise: Formulas | None, active: Mask) -> tuple:
-        system = self._system(dynamics, noise)
-        return (
-            self.filter,
-            system,
-            self.series,
-            self.layout,
-            self.filter.place(system, self.series, self.layout, active),
-        )
+        nodes = self.filter.place(self._system(dynamics, noise), self.series, self.layout, active)
+        used, dynamics, layout = self.filter.essentials(dynamics, self.layout)
+        return used, self._system(dynamics, noise), self.series, layout, nodes
 
     def value(self, z: Vectors, active: Mask, truncated: bool = False) -> Float[Array, " members"]:
         model, noise = self.problem.at(z)
@@ -377,28 +370,36 @@ class NegativeLoglik(Criterion):
         inputs = self._inputs(dynamics.truncated() if truncated else dynamics, noise, active)
         return -on_host(_loglik(active, self.filter.together, *inputs, work=self._work / WIDTH))
 
-    def _passes(self, program: Callable, z: Vectors, active: Mask) -> Iterator[tuple]:
-        """For each group of directions: the stages, the slopes that they give, and the result."""
+    def _passes(self, z: Vectors, active: Mask, moves: np.ndarray, order: int) -> Iterator[Any]:
+        """The filter's derivatives of the first or second order, along a few `moves` at a time."""
         (model, noise), inputs = self.problem.at(z), None
-        stages = self._stages(model)
-        for in_model, in_noise in self.problem.directions(z):
-            jets = push_forward(stages, model.values, in_model, active)
-            inputs = inputs or self._inputs(jets[-1][0], noise, active)
-            yield (
-                stages,
-                jets,
-                program(
-                    active, self.filter.together, *inputs, (jets[-1][1], in_noise), work=self._work
-                ),
-            )
+        program, width = ((_scores, WIDTH), (_second_derivatives, _CURVES))[order - 1]
+        stages, together = self._stages(model), self.filter.together
+        moves = np.pad(moves, ((0, -len(moves) % width), (0, 0)))
+        for group in moves.reshape(-1, width, z.shape[1]):
+            in_model, in_noise = ((v, 0 * v)[:order] for v in self.problem.directions(z, group))
+            dynamics, *jets = push_forward(stages, active, model.values, *in_model)
+            inputs = inputs or self._inputs(dynamics, noise, active)
+            jets = [self.filter.essentials(jet, self.layout)[1] for jet in jets]
+            jets = tuple(zip(jets, in_noise, strict=True))
+            yield program(active, together, *inputs, jets, work=self._work)
 
     def _scores(self, z: Vectors, active: Mask) -> tuple[Local, tuple[Array, ...]]:
-        results = [found[2] for found in self._passes(_scores, z, active)]
-        scores, size = tuple(rows for _, rows in results), z.shape[1]
-        value, grad, outer = on_host(
-            results[0][0] if len(results) == 1 else _joined(results[0][0][0], scores)
-        )
+        size = z.shape[1]
+        locals_, scores = zip(*self._passes(z, active, np.eye(size), 1), strict=True)
+        value, grad, outer = on_host(locals_[0] if size <= WIDTH else _joined(locals_[0][0], scores))
         return (value, grad[:, :size], outer[:, :size, :size]), scores
+
+    def _hessian(self, z: Vectors, active: Mask) -> Float[Array, "members p p"]:
+        """In the parameters' own values, scaled to `z`: by polarisation, from that along each pair."""
+        size, pairs = z.shape[1], np.triu_indices(z.shape[1])
+        moves = np.maximum(*(np.eye(size)[side] for side in pairs))
+        found = on_host(list(self._passes(z, active, moves, 2)))
+        places = np.zeros((size, size), int)
+        places[pairs] = places[pairs[::-1]] = np.arange(len(moves))
+        both = -array_module(found).concatenate(found, axis=1)[:, places]
+        own = both.diagonal(0, 1, 2)
+        return (both * (1 + 3 * np.eye(size)) - own[:, None] - own[..., None]) / 2
 
     def local(self, z: Vectors, active: Mask) -> Local:
         return self._scores(z, active)[0]
@@ -417,19 +418,7 @@ class NegativeLoglik(Criterion):
         # Where the scores show a flat direction, as in a network, the Hessian would only blur it.
         wanted, hessian = wanted & regular, outer
         if possibly(wanted):
-            rows = []
-            for stages, jets, ((gradient, _), (slopes, by_noise)) in self._passes(
-                _second_derivatives, z, wanted
-            ):
-                by_model = pull_back(stages, jets, gradient, slopes, wanted)[1]
-                rows.append(xp.concatenate(on_host([by_model, by_noise]), axis=-1))
-            second = (
-                -xp.concatenate(rows, axis=1)[:, :size, problem.space.places]
-                * problem.space.slopes(z)[:, None]
-            )
-            second = (second + second.mT) / 2 - np.eye(size) * (grad * (problem.powers == 2))[
-                :, None
-            ]
+            second = self._hessian(z, wanted) - np.eye(size) * (grad * (problem.powers == 2))[:, None]
             hessian = xp.where(wanted[:, None, None], second, outer)
         # A few dozen scores cannot measure their own variance, so the model's counts as well.
         trust = problem.series.count / (problem.series.count + 5 * size)
@@ -486,6 +475,10 @@ class NegativeLoglik(Criterion):
             filtered, smoothed, np.where(series.mask & ~series.first, laws.residuals, np.nan)
         )
 
+    @property
+    def starts(self) -> int:
+        return 2 if self.problem.space.is_level.any() else 1
+
     def second_start(self, minimum: Minimum, active: Mask) -> tuple[Vectors, Mask] | None:
         """A start with the other kind of noise level, and the model's clock changed to suit it.
 
@@ -493,7 +486,7 @@ class NegativeLoglik(Criterion):
         noise, and another with slow dynamics and much noise.
         """
         problem, pilot, xp = self.problem, self.problem.pilot, array_module(self, minimum)
-        if not problem.space.is_level.any():
+        if self.starts == 1:
             return None
         variance, count, gap = problem.level(minimum.z) ** 2, problem.series.count, self.gaps[:, 0]
         # The autocorrelation at lag two, against its standard error.
@@ -572,7 +565,7 @@ def _loglik(used: Filter, *inputs: Any) -> Array:
 
 @for_active
 def _scores(*inputs: Any) -> tuple[tuple, Float[Array, "width rows"]]:
-    terms, scores = along(*_terms(*inputs[:-1]), inputs[-1])
+    terms, scores = along(*_terms(*inputs[:-1]), *inputs[-1])
     return _local(-terms.sum(), (scores,)), scores
 
 
@@ -585,10 +578,8 @@ _joined = for_each(_local)
 
 
 @for_active
-def _second_derivatives(*inputs: Any) -> tuple:
-    """The gradient in the dynamics and in the noise's values, and its slopes."""
-    terms, point = _terms(*inputs[:-1])
-    return along(jax.grad(lambda point: terms(point).sum()), point, inputs[-1])
+def _second_derivatives(*inputs: Any) -> Float[Array, " curves"]:
+    return along(*_terms(*inputs[:-1]), *inputs[-1])[2].sum(1)
 
 
 @for_active

@@ -63,6 +63,11 @@ class Criterion(Loss):
         """How often to place it and minimise, before an assessment."""
         return 1
 
+    @property
+    def starts(self) -> int:
+        """Two if it may offer a `second_start`."""
+        return 1
+
     @abc.abstractmethod
     def first(self, z: Vectors, active: Mask) -> Schedule:
         """The resolutions to try first."""

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from ..formulas import Formulas
 from ..numerics.compiling import for_active, for_each
-from ..numerics.optimise import WIDTH, Mask, Vectors
+from ..numerics.optimise import Mask, Vectors
 from ..numerics.tracing import frozen, on_host
 from ..series import Series
 from ..status import Status
@@ -98,20 +98,12 @@ class Problem(eqx.Module):
             else self.pilot.noise_sd
         )
 
-    def directions(self, z: Vectors) -> list[tuple[Any, Any]]:
-        """The slopes of the model's values and the noise's, for `WIDTH` coordinates at a time."""
+    def directions(self, z: Vectors, moves: Float[np.ndarray, "count p"]) -> tuple[Any, Any]:
+        """The slopes of the model's values and of the noise's, along some `moves` of `z`."""
         size = self.model.values.shape[1]
         numbers = np.arange(size + (0 if self.noise is None else self.noise.values.shape[1]))
-        slopes, places, groups = self.space.slopes(z), self.space.places, []
-        for first in range(0, len(places), WIDTH):
-            rows = first + np.arange(WIDTH)
-            inside = np.minimum(rows, len(places) - 1)
-            group = (
-                slopes[:, inside, None]
-                * ((places[inside] == numbers[:, None]) & (rows == inside)).T
-            )
-            groups.append((group[..., :size], group[..., size:]))
-        return groups
+        slopes = (self.space.slopes(z)[:, None] * moves) @ (self.space.places[:, None] == numbers)
+        return slopes[..., :size], slopes[..., size:]
 
 
 @for_each

@@ -1,6 +1,7 @@
 """Minimise, measure the numerical error, refine, and go on from there: one rule for every method."""
 
 import functools
+from collections import OrderedDict
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from jaxtyping import Array
 
 from ..numerics.linear import inverse
 from ..numerics.optimise import TOLERANCE, Mask, Minimum, Vectors, minimise
-from ..numerics.tracing import array_module, frozen, is_traced, possibly, select
+from ..numerics.tracing import array_module, frozen, in_turn, is_traced, possibly, select
 from .method import Assessment, Criterion, Information, Schedule
 
 _MOST_ROUNDS = 20  # for one member: each size may double, and the nodes be laid out again
@@ -26,11 +27,19 @@ class Outcome(NamedTuple):
 def search(criterion: Criterion, active: Mask, optimizer: Any = None) -> Outcome:
     """The lowest minimum that the criterion's starts lead to, differentiable in its arrays."""
     still = frozen(criterion)
-    outcome, schedule = descend(still, still.problem.start, active, optimizer)
-    if (again := still.second_start(outcome.minimum, active)) and possibly(again[1]):
-        best, (start, doubtful) = outcome.minimum, again
-        to_beat = best.value + array_module(best).where(best.converged, -_GAIN, _GAIN)
-        other, other_schedule = descend(still, start, doubtful, optimizer, to_beat=to_beat)
+
+    def attempt(start: tuple) -> tuple[tuple, tuple]:
+        z, members, to_beat = start
+        outcome, schedule = descend(still, z, members, optimizer, to_beat=to_beat)
+        best, is_first = outcome.minimum, members & (to_beat == np.inf)
+        again = still.second_start(best, is_first) or (z, is_first & False)
+        lower = best.value + array_module(best).where(best.converged, -_GAIN, _GAIN)
+        return (*again, lower), (outcome, OrderedDict(schedule), members, to_beat)
+
+    first = still.problem.start, active, np.full(len(active), np.inf)
+    (outcome, schedule, _, _), *later = in_turn(attempt, first, lambda s: s[1], still.starts, still)
+    for other, other_schedule, doubtful, to_beat in later:
+        best = outcome.minimum
         better = (
             doubtful
             & (other.minimum.value < to_beat)

@@ -19,8 +19,9 @@ from ..transitions import Exact
 from ..transitions.chain import MarkovChain
 from ..transitions.kernel import Kernel
 from ..transitions.lamperti import Sites, Walls
+from ..transitions.tabulated import StepTable, TabulatedKernel
 from .base import Filter, StateSpace, at_rows, column, map_blocks, scan_blocks
-from .dynamics import chained, transformed
+from .dynamics import Dynamics, chained, tabulated, transformed
 from .initial import log_initial
 from .layout import Layout
 from .nodes import Nodes, rule
@@ -81,17 +82,12 @@ class Adaptive(Filter):
 
     @property
     def cost(self) -> float:
-        return (16 * self.nodes * (self.nodes + 2 * self.lattice) + self.lattice**2) * self.parts
+        return (64 * self.nodes**2 * (1 + (self.lattice > 0)) + 8192 + self.lattice**2) * self.parts
 
     def doubled(self) -> Self:
         """With every size doubled at once, for a check that cannot choose among them."""
-        nodes = self.nodes * (1 + (self.nodes > 1))
-        return dataclasses.replace(
-            self,
-            nodes=nodes,
-            lattice=max(2 * self.lattice, 128),
-            parts=self.parts * (1 + (self.parts > 1)),
-        )
+        nodes, parts = (size * (1 + (size > 1)) for size in (self.nodes, self.parts))
+        return dataclasses.replace(self, nodes=nodes, lattice=2 * self.lattice, parts=parts)
 
     def for_states(self) -> Self:
         return dataclasses.replace(self, nodes=max(2 * self.nodes, 32))
@@ -103,11 +99,18 @@ class Adaptive(Filter):
         step = frozen(series.dt) / self.parts
         if not self.lattice:
             return [Stage(transformed, (self.walls, step, stationary))]
-        step = array_module(step, layout).minimum(step, layout.lattice.substep)
+        lattice, regular = layout.lattice, series.steps is None
+        shortest = array_module(step, layout).minimum(step, lattice.substep)
         return [
-            Stage(transformed, (self.walls, step, stationary)),
-            Stage(chained, (layout.lattice, series.steps is None)),
+            Stage(transformed, (self.walls, shortest, stationary)),
+            Stage(chained, (lattice, regular)),
+            *[Stage(tabulated, (step, lattice.substep))] * regular,
         ]
+
+    def essentials(self, dynamics: Dynamics, layout: Layout) -> tuple[Filter, Dynamics, Any]:
+        if not isinstance(dynamics.chain, StepTable):
+            return self, dynamics, layout
+        return Adaptive(self.nodes, parts=self.parts), dynamics.without_expansion(), None
 
     def windows(
         self, system: StateSpace, series: Series, active: Array, depth: float
@@ -250,12 +253,14 @@ class _Rows(NamedTuple):
     series: Series
     kernel: Kernel
     normaliser: Float[Array, ""]
-    chain: MarkovChain | None
-    substep: Float[Array, ""]
+    chain: MarkovChain | None = None
+    substep: Any = None
 
     @classmethod
     def of(cls, sizes: Adaptive, system: StateSpace, series: Series, layout: Layout) -> Self:
         lamperti, normaliser, chain = system.dynamics
+        if isinstance(chain, StepTable):
+            return cls(sizes, system, series, TabulatedKernel(lamperti, chain), normaliser)
         kernel = system.transition.kernel(lamperti, sizes.walls, series.gaps.max())
         return cls(sizes, system, series, kernel, normaliser, chain, layout.lattice.substep)
 
@@ -265,22 +270,22 @@ class _Rows(NamedTuple):
         """Each row's log-density and masses. Unless `filtering`, only their sums are accurate."""
         series, stationary = self.series, self.system.stationary
 
-        def block(mass: Array, rows: Array) -> tuple[Array, tuple[Array, Array]]:
+        @jax.jit  # differentiated once, though the loop's body is several times
+        def moves(rows: Array) -> tuple:
             around = jnp.minimum(jnp.append(rows[0] - 1, rows), series.length - 1)
             sites, log_weights, log_volatility, spacing = self._weighted(nodes, around)
-            start, end = (
-                jax.tree.map(lambda a, part=part: a[part], sites)
-                for part in (slice(-1), slice(1, None))
-            )
+            start, end = (jax.tree.map(lambda a, i=i: a[i], sites) for i in np.s_[:-1, 1:])
             log_weights = log_weights[1:] + (0.0 if nudge is None else at_rows(nudge, rows))
             # The likelihood sums over both rows, so either may resolve the density between them.
             spacing = jnp.minimum(spacing[:-1], jnp.where(filtering, np.inf, spacing[1:]))
             first, seen = at_rows((series.first, series.mask), rows)
             first |= rows >= series.length
             initial = log_initial(end, log_volatility[1:], self.normaliser, stationary)
-            steps, shift = self._steps(
-                start, end, log_weights, at_rows(series.gaps, rows), spacing, first, initial
-            )
+            gaps = at_rows(series.gaps, rows)
+            return *self._steps(start, end, log_weights, gaps, spacing, first, initial), first, seen
+
+        def block(mass: Array, rows: Array) -> tuple[Array, tuple[Array, Array]]:
+            steps, shift, first, seen = moves(rows)
 
             # Only a frozen scale is taken out here, so the loop has few derivatives to carry.
             def advance(mass: Array, step: tuple) -> tuple[Array, tuple[Array, Array]]:
@@ -394,12 +399,10 @@ class _Rows(NamedTuple):
         if self.chain is None:
             return (matrices, None), shift
         substeps = jnp.floor(frozen(dt / self.substep) + 1e-9) - 2
-        taken = ~first & (substeps >= (self.series.steps is None))
+        taken = ~first & (substeps >= 0)
         rest = jnp.where(taken, (dt - substeps * self.substep) / 2, self.substep)[:, None]
-        entry, leave = (
-            self.chain.log_entry(self.kernel, start, rest),
-            self.chain.log_exit(self.kernel, end, rest) + log_weights[..., None],
-        )
+        entry = self.chain.log_entry(self.kernel, start, rest)
+        leave = self.chain.log_exit(self.kernel, end, rest) + log_weights[..., None]
         height = frozen(leave).max(axis=(1, 2))
         bridge = _Bridge(taken, jnp.exp(entry), substeps, jnp.exp(leave - height[:, None, None]))
         return (matrices, bridge), jnp.where(taken, height, shift)

@@ -66,6 +66,10 @@ class Filter(abc.ABC):
         """For a batch, whatever nodes follow the parameters. No derivative passes through them."""
         return None
 
+    def essentials(self, dynamics: Any, layout: Any) -> tuple["Filter", Any, Any]:
+        """These three, less what `log_terms` does not read, so that more filters share a program."""
+        return self, dynamics, layout
+
     @abc.abstractmethod
     def log_terms(
         self, system: StateSpace, series: Series, layout: Any, placed: Any

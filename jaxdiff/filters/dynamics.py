@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 from ..models.table import Table
 from ..transitions.chain import Lattice, MarkovChain
 from ..transitions.kernel import Kernel
-from ..transitions.lamperti import Lamperti, Walls
+from ..transitions.lamperti import Lamperti, Sites, Walls
+from ..transitions.tabulated import StepTable
 from .initial import log_normaliser
 
 
@@ -17,12 +18,24 @@ class Dynamics(NamedTuple):
 
     lamperti: Lamperti
     normaliser: Float[Array, ""]
-    chain: MarkovChain | None = None
+    chain: MarkovChain | StepTable | None = None
 
     def truncated(self) -> Self:
         """Without the last order of the short-time expansion."""
         lamperti = self.lamperti._replace(last_order=np.zeros(np.shape(self.normaliser)))
         return self._replace(lamperti=lamperti)
+
+    def without_expansion(self) -> Self:
+        """All that is still needed once a chain or a table holds the steps: no walls, for one."""
+
+        def plain(sites: Sites) -> Sites:
+            return sites._replace(potential=(), walls=())
+
+        lamperti, chain = self.lamperti, self.chain
+        return self._replace(
+            lamperti=lamperti._replace(edges=plain(lamperti.edges), walls=()),
+            chain=chain._replace(sites=plain(chain.sites)) if isinstance(chain, MarkovChain) else chain,
+        )
 
 
 def transformed(
@@ -34,3 +47,8 @@ def transformed(
 
 def chained(dynamics: Dynamics, lattice: Lattice, regular: bool) -> Dynamics:
     return dynamics._replace(chain=MarkovChain.of(Kernel(dynamics.lamperti), lattice, regular))
+
+
+def tabulated(dynamics: Dynamics, dt: Array, substep: Array) -> Dynamics:
+    assert isinstance(dynamics.chain, MarkovChain)
+    return dynamics._replace(chain=StepTable.of(Kernel(dynamics.lamperti), dynamics.chain, dt, substep))

@@ -11,7 +11,7 @@ from ..formulas import Formulas
 from ..models.domain import Ends, clearance, clip, from_line, to_line
 from ..models.speed import SpeedMeasure
 from ..models.table import Mesh, Table
-from ..numerics.interpolation import accumulate, interpolate, simpson
+from ..numerics.interpolation import accumulate, invert, simpson
 from ..numerics.tracing import array_module
 from ..observations.additive import Additive
 from ..series import Series
@@ -182,15 +182,6 @@ def _lattice(
 
     index = jnp.minimum(np.arange(MOST_NODES), nodes - 1) + 0.5
     target, du = jax.jvp(place, (index,), (jnp.ones_like(index),))
-
-    def newton(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        position = state[0]
-        found, slope = jax.jvp(
-            lambda p: interpolate(distance[:, None], p)[0], (position,), (jnp.ones_like(position),)
-        )
-        return position + jnp.clip((target - found) / slope, -0.5, 0.5), slope
-
-    above = jnp.clip((distance < target[:, None]).sum(1), ends[0] + 1, ends[1])
-    position, slope = jax.lax.fori_loop(0, 5, newton, (above - 0.5, du))
-    line, stretch = mesh.line(jnp.clip(position, *ends))
+    position, slope = invert(distance, target, ends)
+    line, stretch = mesh.line(position)
     return line, jnp.abs(du * stretch / slope) + 1e-200, length / (nodes - RAMP * walls.sum())

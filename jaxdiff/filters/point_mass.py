@@ -18,7 +18,7 @@ from ..series import Series
 from ..transitions.chain import MarkovChain
 from ..transitions.lamperti import Walls
 from .base import Filter, StateSpace, at_rows, column, map_blocks
-from .dynamics import chained, transformed
+from .dynamics import Dynamics, chained, transformed
 from .initial import log_initial
 from .layout import Layout
 from .posterior import PointMasses, Posterior, normal_score
@@ -72,6 +72,9 @@ class PointMass(Filter):
             Stage(transformed, (self.walls, lattice.substep, stationary)),
             Stage(chained, (lattice, series.steps is None)),
         ]
+
+    def essentials(self, dynamics: Dynamics, layout: Layout) -> tuple[Filter, Dynamics, Layout]:
+        return PointMass(self.nodes), dynamics.without_expansion(), layout
 
     def log_terms(
         self, system: StateSpace, series: Series, layout: Layout, placed: None

@@ -61,7 +61,7 @@ class Ladder(NamedTuple):
             and needed <= _POINT_MASSES[-2 if narrow else -1]
         ):
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
-        nodes = 1 if not self.noisy else 8 if self.smooth and not any(survey.walls) else 16
+        nodes = 1 if not self.noisy else 8 if self.smooth and survey.noisiness < 1 else 16
         # A chain is a proper process at any parameters, so the search starts on one if it is cheap.
         cheap = self.noisy and self.exact and lattice_needed(survey, walls) <= _LATTICES[0]
         return Adaptive(nodes, _LATTICES[0] * bool(cheap), walls=walls)
@@ -107,24 +107,17 @@ class Ladder(NamedTuple):
         finer = Adaptive(**sizes, walls=current.walls)
         return None if finer == current else finer
 
-    def fixed(self) -> dict[Numerical, Numerical | None]:
-        """For a traced call, which must compile every filter that it may need: a few, with checks.
+    @property
+    def fixed(self) -> list[Numerical]:
+        """For a traced call, which must compile every filter that it may need: a few, in order."""
+        walls, nodes = self.bounded, (32 if self.smooth else 64) if self.noisy else 1
+        rungs: list[Numerical] = [PointMass(64, walls)] * (self.smooth and self.exact)
+        lattices = (0, _MOST["lattice"]) if self.exact else (0,)
+        return rungs + [Adaptive(nodes, lattice, walls=walls) for lattice in lattices]
 
-        The last is as fine as any that an eager call reaches.
-        """
-        walls, most = self.bounded, _MOST["lattice"]
-        if not self.exact:
-            sizes = (16, _MOST["nodes"]) if self.noisy else (1,)
-            return {
-                Adaptive(n, walls=walls): Adaptive(2 * n, walls=walls) if n > 1 else None
-                for n in sizes
-            }
-        if not self.noisy:
-            return {Adaptive(1, n, 1, walls): Adaptive(1, 2 * n, 1, walls) for n in (64, most)}
-        rungs: dict[Numerical, Numerical | None] = (
-            {PointMass(64, walls): PointMass(128, walls)} if self.smooth else {}
-        )
-        return rungs | {
-            Adaptive(n, m, 1, walls): Adaptive(2 * n, 2 * m, 1, walls)
-            for n, m in ((16, 64), (_MOST["nodes"], most))
-        }
+    def after(self, current: Numerical) -> list[Numerical]:
+        """The next of the `fixed` filters, if any. One that a user gave has the likest to turn to."""
+        if current in self.fixed:
+            return self.fixed[self.fixed.index(current) + 1 :][:1]
+        alike = [f for f in self.fixed[-2:] if bool(f.lattice) == bool(current.lattice)]
+        return [f for f in alike[-1:] if f.cost > current.cost]

@@ -10,18 +10,49 @@ _LAGRANGE = np.linalg.inv(np.vander(np.arange(_POINTS) - (_POINTS - 1) / 2, incr
 _DIFFERENCES = np.array([45.0, -9.0, 1.0]) / 60  # central, of order six
 
 
+def _stencil(position: Array, size: Array | int) -> tuple[Array, Array]:
+    """The first of the nodes about each position, and their weights."""
+    position = jnp.clip(position, 0, size - 1)
+    first = jnp.clip(jnp.floor(position) - (_POINTS // 2 - 1), 0, size - _POINTS)
+    offset = position - first - (_POINTS - 1) / 2
+    return first.astype(jnp.int32), jnp.polyval(_LAGRANGE[::-1], offset[..., None])
+
+
 def interpolate(
     table: Float[Array, "nodes fields"], position: Float[Array, "*shape"]
 ) -> Float[Array, "fields *shape"]:
     """Each field by a local quintic; beyond the nodes, its value at the nearer end."""
-    position = jnp.clip(position, 0, len(table) - 1)
-    first = jnp.clip(jnp.floor(position) - (_POINTS // 2 - 1), 0, len(table) - _POINTS)
-    offset = (position - first - (_POINTS - 1) / 2).reshape(-1, 1)
-    weights = jnp.polyval(_LAGRANGE[::-1], offset)
-    rows = first.astype(jnp.int32).ravel()
+    rows, weights = _stencil(position.ravel(), len(table))
     near = jax.vmap(lambda row: jax.lax.dynamic_slice_in_dim(table, row, _POINTS))(rows)
     # A sum is stored, where XLA would redo a formula's work for each of its users.
     return (jnp.moveaxis(near, -1, 0) * weights).sum(-1).reshape(-1, *position.shape)
+
+
+def interpolate_pairs(
+    table: Float[Array, "nodes nodes"], size: Array, row: Array, column: Array
+) -> Float[Array, "..."]:
+    """A function of two positions, which broadcast, from a table's first `size` nodes."""
+    (rows, down), (columns, across) = _stencil(row, size), _stencil(column, size)
+    corners = jnp.broadcast_arrays(rows, columns)
+    near = jax.vmap(lambda *corner: jax.lax.dynamic_slice(table, corner, (_POINTS, _POINTS)))(
+        *(a.ravel() for a in corners)
+    ).reshape(*corners[0].shape, _POINTS, _POINTS)
+    return ((near * across[..., None, :]).sum(-1) * down).sum(-1)
+
+
+def invert(values: Float[Array, " nodes"], targets: Array, ends: Array) -> tuple[Array, Array]:
+    """Where, between two nodes, increasing values reach the targets; and their slopes there."""
+
+    def newton(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        position = state[0]
+        found, slope = jax.jvp(
+            lambda p: interpolate(values[:, None], p)[0], (position,), (jnp.ones_like(position),)
+        )
+        return position + jnp.clip((targets - found) / slope, -0.5, 0.5), slope
+
+    guess = jnp.clip((values < targets[:, None]).sum(1), ends[0] + 1, ends[1]) - 0.5
+    position, slope = jax.lax.fori_loop(0, 5, newton, (guess, guess))
+    return jnp.clip(position, *ends), slope
 
 
 def interpolate_linearly(values: Float[Array, " nodes"], position: Array) -> Float[Array, "..."]:

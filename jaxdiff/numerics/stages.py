@@ -16,49 +16,37 @@ class Stage(NamedTuple):
     together: int = 1
 
 
-def along(function: Callable, point: Any, directions: Any) -> tuple[Any, Any]:
-    """A function's value, and its derivatives in directions that are stacked on a leading axis."""
-    return jax.vmap(lambda one: jax.jvp(function, (point,), (one,)), out_axes=(None, 0))(directions)
+def along(function: Callable, point: Any, *jets: Any) -> tuple:
+    """A function's value, and its derivatives along some curves through a point.
+
+    `jets` are the curves' velocities, and perhaps their accelerations, stacked on a leading axis.
+    As many derivatives come back.
+    """
+
+    def first(point: Any, velocity: Any) -> tuple[Any, Any]:
+        return jax.jvp(function, (point,), (velocity,))
+
+    def derivatives(*jet: Any) -> tuple:
+        if len(jet) == 1:
+            return first(point, *jet)
+        found, (_, second) = jax.jvp(first, (point, jet[0]), jet)
+        return *found, second
+
+    return jax.vmap(derivatives, out_axes=(None, *[0] * len(jets)))(*jets) if jets else (function(point),)
+
+
+def push_forward(stages: Sequence[Stage], active: Any, point: Any, *jets: Any) -> tuple:
+    """`along` for a batch, through each stage in turn."""
+    found = point, *jets
+    for function, constants, together in stages:
+        found = _push(active, together, function, constants, *found, lazy=True)
+    return found
 
 
 def evaluate(stages: Sequence[Stage], point: Any, active: Any) -> Any:
-    for function, constants, together in stages:
-        point = _apply(active, together, function, constants, point)
-    return point
-
-
-def push_forward(stages: Sequence[Stage], point: Any, directions: Any, active: Any) -> list[tuple]:
-    """The point and its slopes before each stage, and after the last."""
-    jets = [(point, directions)]
-    for function, constants, together in stages:
-        jets.append(_push(active, together, function, constants, *jets[-1]))
-    return jets
-
-
-def pull_back(
-    stages: Sequence[Stage], jets: list[tuple], gradient: Any, slopes: Any, active: Any
-) -> tuple:
-    """A gradient in the last point, and its slopes, as those in the first."""
-    for (function, constants, together), jet in zip(stages[::-1], jets[-2::-1], strict=True):
-        gradient, slopes = _pull(active, together, function, constants, *jet, gradient, slopes)
-    return gradient, slopes
+    return push_forward(stages, active, point)[0]
 
 
 @for_active
-def _apply(function: Callable, constants: tuple, point: Any) -> Any:
-    return function(point, *constants)
-
-
-@for_active
-def _push(function: Callable, constants: tuple, point: Any, directions: Any) -> tuple:
-    return along(lambda point: function(point, *constants), point, directions)
-
-
-@for_active
-def _pull(
-    function: Callable, constants: tuple, point: Any, directions: Any, gradient: Any, slopes: Any
-) -> tuple:
-    def pull(inputs: tuple) -> Any:
-        return jax.vjp(lambda point: function(point, *constants), inputs[0])[1](inputs[1])[0]
-
-    return along(pull, (point, gradient), (directions, slopes))
+def _push(function: Callable, constants: tuple, point: Any, *jets: Any) -> tuple:
+    return along(lambda point: function(point, *constants), point, *jets)

@@ -73,3 +73,28 @@ def iterate(
     while np.any(going(state)):
         state = step(state)
     return state
+
+
+def in_turn(
+    step: Callable[[Tree], tuple[Tree, Any]],
+    state: Tree,
+    going: Callable[[Tree], Any],
+    most: int,
+    *reads: PyTree,
+) -> list[Any]:
+    """The results of up to `most` steps. A trace holds the step once, and takes them all."""
+    if not is_traced(state, reads):
+        results: list[Any] = []
+        while not results or (len(results) < most and np.any(going(state))):
+            state, result = step(state)
+            results.append(result)
+        return results
+    rest: list[Any] = [None]
+
+    def body(state: Tree, _: None) -> tuple[Tree, Any]:
+        state, result = step(state)
+        arrays, rest[0] = eqx.partition(result, eqx.is_array)
+        return state, arrays
+
+    stacked = jax.lax.scan(body, state, length=most)[1]
+    return [eqx.combine(jax.tree.map(lambda a, i=i: a[i], stacked), *rest) for i in range(most)]

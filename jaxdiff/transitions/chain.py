@@ -107,11 +107,8 @@ class MarkovChain(NamedTuple):
 
     def log_exit(self, kernel: Kernel, sites: Sites, dt: Array) -> Values:
         """The log-density of each site, a short `dt` after each node: the same, by detailed balance."""
-        return (
-            self.log_entry(kernel, sites, dt)
-            + 2 * sites.action[..., None]
-            - (2 * self.sites.action + self.log_widths)
-        )
+        masses = 2 * self.sites.action + self.log_widths
+        return self.log_entry(kernel, sites, dt) + 2 * sites.action[..., None] - masses
 
 
 def column(sites: Sites) -> Sites:

@@ -44,7 +44,7 @@ class Kernel(eqx.Module):
         for wall, *sides in zip(self.lamperti.walls, start.walls, end.walls, strict=True):
             # As for a radial oscillator, whose argument has the factor ωt / sinh(ωt).
             near, far = (
-                d * jnp.exp(-jnp.clip(square * dt**2, -3.0, 3.0) / 12) for d, square in sides
+                d * jnp.exp(-last * jnp.clip(square * dt**2, -3.0, 3.0) / 12) for d, square in sides
             )
             own = [wall.push * jnp.log(distance) for distance, _ in sides]
             actions = [action - part for action, part in zip(actions, own, strict=True)]

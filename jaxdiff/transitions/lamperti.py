@@ -40,7 +40,7 @@ class Sites(NamedTuple):
     log_pace: Values
     action: Values
     drift: Values
-    potential: tuple[Values, Values, Values, Values]
+    potential: tuple[Values, ...]
     walls: tuple[tuple[Values, Values], ...]
 
 

@@ -53,7 +53,7 @@ def folder(tmp_path, monkeypatch, configure):
     """An empty cache, on disk and in memory, that leaves the other tests' programs loaded."""
     configure("jax_compilation_cache_dir", None)
     monkeypatch.setenv(cache.VARIABLE, str(tmp_path / "cache"))
-    empty = functools.lru_cache(**compiling._program.cache_parameters())(compiling._Program)
+    empty = functools.lru_cache(**compiling._program.cache_parameters())(compiling.Program)
     monkeypatch.setattr(compiling, "_program", empty)
     return tmp_path / "cache" / "programs"
 
@@ -61,13 +61,13 @@ def folder(tmp_path, monkeypatch, configure):
 @pytest.fixture
 def compilations(monkeypatch):
     """Whether each compilation so far was optimised."""
-    log, original = [], compiling._Program._compile
+    log, original = [], compiling.Program._compile
 
     def logged(self, optimised):
         log.append(optimised)
         original(self, optimised)
 
-    monkeypatch.setattr(compiling._Program, "_compile", logged)
+    monkeypatch.setattr(compiling.Program, "_compile", logged)
     return log
 
 
@@ -199,7 +199,7 @@ def test_the_files_unused_for_longest_make_room(folder, monkeypatch):
 
 def test_loaded_programs_are_bounded_and_come_back_from_disk(compilations, monkeypatch):
     assert compiling._program.cache_info().maxsize == compiling.MOST_LOADED
-    monkeypatch.setattr(compiling, "_program", functools.lru_cache(2)(compiling._Program))
+    monkeypatch.setattr(compiling, "_program", functools.lru_cache(2)(compiling.Program))
     client = jax.devices()[0].client
     before = len(client.live_executables())
     for factor in [*range(6), 0]:

@@ -1,0 +1,172 @@
+"""One compiled program: how it is compiled, stored and improved.
+
+Unoptimised code compiles in a third of the time and runs five times as slowly. So a small program
+starts that way, and is optimised in the background once it has run for as long as it took to compile.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+import pickle
+import re
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import serialize_executable
+
+from . import cache
+
+# These programs are hundreds of small loops, which XLA's defaults compile slowly for no gain.
+_OPTIONS: dict[str, Any] = {
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_backend_optimization_level": 2,
+}
+if jax.__version_info__ < (0, 11):
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False  # twice as fast, to compile and to run
+# Only a batch repays XLA's ways with sums on the CPU: three loops for each, or a library call.
+_FOR_ONE = {
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
+_HASTY = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+# Numbers in its arguments, or multiplications in a call, beyond which haste does not pay.
+_LARGE, _HEAVY = 2**20, 2e7
+
+_COMPILERS = ThreadPoolExecutor(2)  # XLA releases Python's lock, so tracing goes on meanwhile
+_OPTIMISING = threading.Lock()
+
+
+class Promised:
+    """An array that a program will give once it has been compiled."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, fetch: Callable[[], Any]) -> None:
+        self.shape, self.dtype, self.fetch = shape, dtype, fetch
+
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        return np.asarray(self.fetch())
+
+
+def kept(leaf: Any) -> Any:
+    return leaf.fetch() if type(leaf) is Promised else leaf
+
+
+class Signature(NamedTuple):
+    """A call's arguments, with each array's shape and type in its place."""
+
+    structure: Any
+    leaves: tuple[Hashable, ...]
+    is_array: tuple[bool, ...]
+
+    @property
+    def shapes(self) -> list[Any]:
+        return list(itertools.compress(self.leaves, self.is_array))
+
+    def filled(self, arrays: Any) -> Any:
+        arrays = iter(arrays)
+        pairs = zip(self.leaves, self.is_array, strict=True)
+        return self.structure.unflatten([next(arrays) if held else leaf for leaf, held in pairs])
+
+
+def split(tree: Any) -> tuple[list[Any], Signature]:
+    leaves, structure = jax.tree.flatten(tree)
+    is_array = tuple([_holds_array(type(leaf)) for leaf in leaves])
+    pairs = zip(leaves, is_array, strict=True)
+    described = tuple([(leaf.shape, leaf.dtype) if held else leaf for leaf, held in pairs])
+    return list(itertools.compress(leaves, is_array)), Signature(structure, described, is_array)
+
+
+@functools.lru_cache(64)
+def _holds_array(kind: type) -> bool:
+    return issubclass(kind, (np.ndarray, np.generic, jax.Array, jax.core.Tracer, Promised))
+
+
+class Program:
+    """`patience` is how many more seconds it may run unoptimised, or `None` if that is settled."""
+
+    def __init__(
+        self,
+        function: Callable,
+        signature: Signature,
+        device: Any,
+        settings: tuple,
+        stored: bool,
+        wide: bool,
+    ) -> None:
+        self.function, self.signature = function, signature
+        self.device = device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+        on_cpu, size = self.device.platform == "cpu", sum(math.prod(s) for s, _ in signature.shapes)
+        self.is_large = wide or not on_cpu or size > _LARGE
+        self.options = _OPTIONS | ({} if wide else _FOR_ONE) if on_cpu else {}
+        self.executable: Any = None
+        self.lowered: Any = None
+        self.patience: float | None = None
+        self.compiling: Future | None = None
+        client = self.device.client
+        place = client.platform_version, self.device.device_kind, self.device.id, jax.process_count()
+        key = repr((function.__module__, function.__qualname__, signature, place, settings, wide))
+        self.key = re.sub(r" at 0x\w+", "", key) if stored else None
+        if self.key and (content := cache.read(self.key)):
+            with contextlib.suppress(Exception):  # whatever is wrong with it, compiling mends it
+                parts, skeleton, self.patience = pickle.loads(content)
+                self.result = split(skeleton)[1]
+                load = serialize_executable.deserialize_and_load
+                self.executable = load(*parts, backend=client, execution_devices=[self.device])
+
+    def prepare(self, work: float) -> None:
+        """Start whatever compilation is due. One thread at a time may call it."""
+        heavy = self.is_large or work > _HEAVY
+        is_new = self.executable is None and self.compiling is None
+        if is_new or (heavy and self.patience is not None):
+            lowered, self.executable, self.patience = self._lowered(), None, None
+            self.compiling = _COMPILERS.submit(self._compile, lowered, heavy)
+        elif self.patience is not None and self.patience < 0:
+            self.patience = None
+            threading.Thread(target=self._optimise, args=(self._lowered(),)).start()
+
+    def __call__(self, arrays: list[Any]) -> list[Any]:
+        arrays = [kept(array) for array in arrays]
+        executable = self.executable or self.compiling.result()  # type: ignore[union-attr]
+        began, outputs = time.perf_counter(), executable(*arrays)
+        if self.patience is not None:
+            jax.block_until_ready(outputs)
+            self.patience = self.patience and self.patience - (time.perf_counter() - began)
+        return outputs
+
+    def promise(self, arrays: list[Any]) -> list[Any]:
+        """The outputs, without waiting for any compilation."""
+        if self.executable is not None and not any(type(a) is Promised for a in arrays):
+            return self(arrays)
+        run = functools.cache(lambda: self(arrays))
+        return [Promised(*s, lambda i=i: run()[i]) for i, s in enumerate(self.result.shapes)]
+
+    def _lowered(self) -> Any:
+        def flat(*arrays: Any) -> list[Any]:
+            outputs, self.result = split(self.function(*self.signature.filled(arrays)))
+            return outputs
+
+        flat.__name__, there = self.function.__name__, jax.sharding.SingleDeviceSharding(self.device)
+        shapes = (jax.ShapeDtypeStruct(*shape, sharding=there) for shape in self.signature.shapes)
+        return self.lowered or jax.jit(flat).lower(*shapes)
+
+    def _optimise(self, lowered: Any) -> None:
+        with _OPTIMISING:
+            if threading.main_thread().is_alive():
+                self._compile(lowered, optimised=True)
+
+    def _compile(self, lowered: Any, optimised: bool) -> Any:
+        began = time.perf_counter()
+        executable = lowered.compile(self.options | ({} if optimised else _HASTY))
+        patience = None if optimised else time.perf_counter() - began
+        self.executable, self.lowered, self.patience = executable, patience and lowered, patience
+        if self.key:
+            with contextlib.suppress(Exception):  # a model that calls Python has no such form
+                parts = serialize_executable.serialize(executable)
+                skeleton = self.result.filled(Promised(*s, bool) for s in self.result.shapes)
+                cache.write(self.key, pickle.dumps((parts, skeleton, patience)))
+        return executable

@@ -47,6 +47,7 @@ TOLERANCE = 0.005  # in the log-likelihood of 2000 observations
 _ROUGH = 20  # tolerances of error, up to which a filter can lead the search from its start
 _OUTGROWN = 1.4  # times the nodes that there are: the trapezoid rule then errs by 1% in a row
 _TRUSTED = 3.0  # units of z, at first: a positive parameter may grow fourfold on one layout
+_HOPELESS = 30.0  # a second start's fall of log-likelihood, beyond which it is not worth a search
 _CURVES = 3  # second derivatives in one pass: two or three parameters then waste none
 _FAMILIES = (Kalman, PointMass, Adaptive)
 
@@ -174,10 +175,11 @@ class NegativeLoglik(Criterion):
             }
         if given is not None:
             return {given: active}
+        return self.resolved(self._suggested(z, active), z, _ROUGH)[0]
+
+    def _suggested(self, z: Vectors, active: Mask) -> Schedule:
         asked = self.placed(PointMass(64), z, active).survey
-        return self.resolved(
-            _grouped(active, lambda i: [self.ladder.first(take(asked, i))]), z, _ROUGH
-        )[0]
+        return _grouped(active, lambda i: [self.ladder.first(take(asked, i))])
 
     def _admits(self, given: Filter | None) -> bool:
         """Whether another fit's filter suits this kind of problem."""
@@ -225,7 +227,7 @@ class NegativeLoglik(Criterion):
             bound = xp.abs(still.value(z, active, truncated=True) - value)
             bounded = active & ((xp is not np) | (bound <= tolerance / 2))
         if xp is np:
-            checks = _grouped(active, lambda i: self.ladder.checks(self.filter, take(self.survey, i), not bounded[i]))
+            checks = _grouped(active, lambda i: self.ladder.checks(self.filter, take(self.survey, i), slack == 1, not bounded[i]))
         else:
             check = self.filter.doubled()
             checks = {} if check == self.filter else {check: active}
@@ -436,7 +438,8 @@ class NegativeLoglik(Criterion):
         if xp is np and not isinstance(self.filter, Kalman):
             # The nodes were laid out for the start. If that has misled the search, it goes on.
             misled = decrements(local, self.problem.powers, free) > NEAR_ENOUGH
-            going_on = resolved & misled & (minimum.converged | self.outgrown(z))
+            shifted = np.abs(local[0] - minimum.value) > _ROUGH * self.tolerance
+            going_on = resolved & misled & (minimum.converged | self.outgrown(z) | shifted)
             further = merged(further, restricted({self.filter: active}, going_on))
         leaving = functools.reduce(xp.logical_or, further.values(), np.zeros(len(z), bool))
         information = here._information(z, local, scores, active & wanted & ~leaving)
@@ -504,7 +507,12 @@ class NegativeLoglik(Criterion):
         # Against an end of its range, a parameter could not follow.
         z = xp.where(problem.powers == 1, xp.maximum(minimum.z, -2.0), minimum.z)
         moved = speed[:, None] * problem.misfit.quickened(z)
-        return z + moved + problem.space.is_level * xp.log(target / share)[:, None] / 2, doubtful
+        z = z + moved + problem.space.is_level * xp.log(target / share)[:, None] / 2
+        if xp is np and not is_linear_gaussian(problem):
+            for used, members in self._suggested(z, doubtful & minimum.converged).items():
+                fall = self.placed(used, z, members).value(z, members) - minimum.value
+                doubtful = doubtful & ~(members & (fall > _HOPELESS))
+        return z, doubtful
 
 
 def _grouped(members: Mask, choose: Callable[[int], Any]) -> Schedule:

@@ -89,7 +89,9 @@ def descend(
             )
             z, steps = select(members, minimum.z, z), steps + minimum.steps
         assessment, further = criterion.assess(minimum, members, minimum.value < to_beat, free)
-        found = Outcome(minimum._replace(steps=steps), assessment)
+        # On nodes laid out afresh, the loss may prove higher than the search believed.
+        value = array_module(minimum, assessment).fmax(minimum.value, assessment.information.value)
+        found = Outcome(minimum._replace(value=value, steps=steps), assessment)
         outcome = found if outcome is None else select(members, found, outcome)
         ended = merged(restricted(ended, ~members), {resolution: members})
         rounds = rounds + (0 if is_traced(members) else members)

@@ -61,7 +61,7 @@ class Ladder(NamedTuple):
             and needed <= _POINT_MASSES[-2 if narrow else -1]
         ):
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
-        nodes = 1 if not self.noisy else 8 if self.smooth and survey.noisiness < 1 else 16
+        nodes = 1 if not self.noisy else 8 if self.smooth and narrow else 16
         # A chain is a proper process at any parameters, so the search starts on one if it is cheap.
         cheap = self.noisy and self.exact and lattice_needed(survey, walls) <= _LATTICES[0]
         return Adaptive(nodes, _LATTICES[0] * bool(cheap), walls=walls)
@@ -69,11 +69,11 @@ class Ladder(NamedTuple):
     def walls(self, survey: Survey) -> Walls:
         return (bool(survey.walls[0]), bool(survey.walls[1])) if self.exact else self.bounded
 
-    def checks(self, current: Numerical, survey: Survey, in_time: bool) -> tuple[Numerical, ...]:
-        """The filter with each of its sizes doubled in turn; those of time only if asked."""
+    def checks(self, current: Numerical, survey: Survey, in_space: bool, in_time: bool) -> tuple[Numerical, ...]:
+        """The filter with each of its sizes doubled in turn, as far as asked."""
         if isinstance(current, PointMass):
             return (current.doubled(),)
-        checks = [dataclasses.replace(current, nodes=2 * current.nodes)] * (current.nodes > 1)
+        checks = [dataclasses.replace(current, nodes=2 * current.nodes)] * (in_space and current.nodes > 1)
         if self.exact and in_time:
             needed = lattice_needed(survey, current.walls, current.parts)
             if needed <= _MOST["lattice"] or current.lattice:

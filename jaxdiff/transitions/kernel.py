@@ -51,7 +51,7 @@ class Kernel(eqx.Module):
             factors += own[1] - own[0] + wall.exists * log_wall_factor(wall.push, near / dt * far)
         # In a steep drift the series diverges. It must not blow up there, nor pass for converged.
         residual = move - shift
-        ceiling = _HIGHEST * last + residual**2 * (1 / (3 * dt))
+        ceiling = _HIGHEST - (1 - last) + residual**2 * (1 / (3 * dt))
         return residual, jnp.minimum(smooth + actions[1] - actions[0], ceiling) + factors
 
 

@@ -1,15 +1,17 @@
 """Time the whole library as users meet it, and the peers beside it.
 
-python -m benchmarks.speed [contests] [verbs] [scaling] [curves] [--output FOLDER]
+python -m benchmarks.speed [SECTION ...] [--output FOLDER]
 """
 
 import argparse
 import pathlib
 
-from . import contests, curves, scaling, verbs
+from . import batches, contests, curves, first_answers, scaling, verbs
 
 SECTIONS = {
     "contests": contests.main,
+    "batches": batches.main,
+    "first": first_answers.main,
     "verbs": verbs.main,
     "scaling": scaling.main,
     "curves": curves.main,

@@ -303,13 +303,12 @@ class NegativeLoglik(Criterion):
             )
 
         rough = within(np.tile([-np.inf, np.inf], (members, 1)))
-        if isinstance(resolution, PointMass) or noise is None:
+        if noise is None or (isinstance(resolution, PointMass) and resolution.nodes < 256):
             return rough
         # The extremes alone can leave a wide range, as for a flat start under noise. The smoother knows better.
         system = rough._system(evaluate(rough._stages(model)[:2], model.values, active), noise)
-        return within(
-            on_host(resolution.windows(system, series, active, 1.5 * resolution.depth)[1])
-        )
+        guide = resolution if isinstance(resolution, Adaptive) else Adaptive(16)
+        return within(on_host(guide.windows(system, series, active, 1.5 * resolution.depth)[1]))
 
     def outgrown(self, z: Vectors) -> Any:
         """Whether `z` is too far from where the nodes were laid out, and their error measured."""
@@ -597,9 +596,10 @@ def _score_variance(groups: tuple[Array, ...], observed: Array) -> tuple[Array, 
     outer = scores @ scores.T
     outer += jnp.diag(jnp.diag(outer) == 0)
     regular = (jnp.diag(solve_positive(outer, jnp.eye(len(outer)))) * jnp.diag(outer) < 1e9).all()
-    return long_run_variance(
-        jnp.where(observed[:, None], scores.T - scores.sum(1) / count, 0), count, 0
-    ), regular
+    # Lags count observations, whether or not the filter has kept the rows between them.
+    places = jnp.where(observed, jnp.cumsum(observed) - 1, len(observed))
+    centred = jnp.zeros_like(scores.T).at[places].set(scores.T - scores.sum(1) / count, mode="drop")
+    return long_run_variance(centred, count, 0), regular
 
 
 @for_active

@@ -32,6 +32,7 @@ _BLOCK = 64  # rows whose transition matrices are built at once
 _SIDES = np.array([-1.0, 1.0])
 _TINY = 1e-250
 _IMPOSSIBLE = -1e6  # a log-density
+_FAR = 6.0
 _SHARPENING = 4
 # Row m: He_2m(z) / m!, as a polynomial in z².
 _SHARPENERS = np.array(
@@ -426,6 +427,9 @@ class _Rows(NamedTuple):
             )
         powers = jnp.stack([((dt / widened - 1) / 2) ** m for m in range(_SHARPENING + 1)])
         square, factor = residual**2 * (1 / widened), 0.0
+        # Many steps' sds away the correction means nothing, and must not outgrow the wider law.
+        far = residual**2 > _FAR**2 * dt
+        correction = jnp.where(far, jnp.minimum(correction, _FAR + square / 3), correction)
         for coefficient in jnp.tensordot(_SHARPENERS.T[::-1], powers, 1):
             factor = factor * square + coefficient
         return correction - square / 2 - jnp.log(2 * np.pi * widened) / 2, factor

@@ -16,12 +16,13 @@ from .point_mass import PointMass
 
 Numerical = PointMass | Adaptive
 
-_POINT_MASSES = (32, 64, 128)
+_POINT_MASSES = (32, 64, 128, 256)
 _LATTICES = (64, 128, 256, 512)
 _MOST = {"nodes": 64, "lattice": 256, "parts": 8}
 # The spacing, in sds of a normal integrand, at which the trapezoid rule errs by 2 exp(-2π²/1.35²),
 # or 4e-5 in a row.
 _SPACING = 1.35
+_WIDE = 16.0  # in sds of a step: a smoothed state then spans more than 16 nodes resolve
 
 
 def nodes_needed(survey: Survey, narrowing: Any = 1.0) -> Any:
@@ -53,15 +54,12 @@ class Ladder(NamedTuple):
         """Point masses, if `least` or more of them can resolve a row; else the fewest adaptive nodes."""
         walls, narrow = self.walls(survey), survey.noisiness < 1 and not any(survey.walls)
         needed = max(nodes_needed(survey) + RAMP * sum(walls), least)
-        # Eight adaptive nodes resolve narrow noise, and are cheaper than the largest lattice.
-        if (
-            self.noisy
-            and self.smooth
-            and self.exact
-            and needed <= _POINT_MASSES[-2 if narrow else -1]
-        ):
+        # Adaptive nodes are the cheaper under narrow noise, and need to be many under wide noise.
+        most = _POINT_MASSES[1 if narrow else 2 if survey.noisiness < _WIDE else 3]
+        if self.noisy and self.smooth and self.exact and needed <= most:
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
-        nodes = 1 if not self.noisy else 8 if self.smooth and narrow else 16
+        wide = least and survey.noisiness > _WIDE
+        nodes = 1 if not self.noisy else 8 if self.smooth and narrow else 32 if wide else 16
         # A chain is a proper process at any parameters, so the search starts on one if it is cheap.
         cheap = self.noisy and self.exact and lattice_needed(survey, walls) <= _LATTICES[0]
         return Adaptive(nodes, _LATTICES[0] * bool(cheap), walls=walls)
@@ -100,6 +98,10 @@ class Ladder(NamedTuple):
         )
         if walls != current.walls:
             return dataclasses.replace(current, walls=walls)  # type: ignore[arg-type]
+        if dataclasses.replace(current, nodes=2 * current.nodes) in failed:
+            if current.nodes == 16 and isinstance(instead := self.first(survey, 256), PointMass):
+                return instead
+            failed = [f for f in failed if f.parts == current.parts]  # which double the nodes too
         sizes = {
             name: min(max(getattr(f, name) for f in (current, *failed)), most)
             for name, most in _MOST.items()

@@ -25,6 +25,7 @@ Matrix = Float[Array, "p p"]
 # could not be told from the end, and the curvature would be lost to rounding.
 NEAREST = 1e-3
 SLACK = 1e-3  # a fall of the log-likelihood that a change of quadrature nodes may cause
+_ROUGHNESS = 0.1  # and the most that it causes in any filter worth searching on
 _LONGEST = 2.0  # about the longest step along any one coordinate
 _MEMORY = 4
 
@@ -39,13 +40,18 @@ class Point(NamedTuple):
 
 
 class NewtonState(NamedTuple):
-    """`decrement` is the squared distance from `base` to the minimum, in standard errors."""
+    """`decrement` is the squared distance from `base` to the minimum, in standard errors.
+
+    `idle` counts the steps since the loss was last at its `lowest`.
+    """
 
     base: Point
     moves: Float[Array, "memory p"]
     changes: Float[Array, "memory p"]
     damping: Float[Array, ""]
     decrement: Float[Array, ""]
+    lowest: Float[Array, ""]
+    idle: Float[Array, ""]
 
 
 def newton(powers: Vector, free: Bool[Array, " p"]) -> optax.GradientTransformationExtraArgs:
@@ -53,16 +59,18 @@ def newton(powers: Vector, free: Bool[Array, " p"]) -> optax.GradientTransformat
 
     def init(z: Any) -> Any:
         blank, unknown = jnp.zeros((_MEMORY, len(z))), jnp.array(jnp.inf)
-        return NewtonState(
-            Point(z, unknown, blank[0], jnp.eye(len(z))), blank, blank, jnp.zeros(()), unknown
-        )
+        base, zero = Point(z, unknown, blank[0], jnp.eye(len(z))), jnp.zeros(())
+        return NewtonState(base, blank, blank, zero, unknown, unknown, zero)
 
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         old, new = state.base, Point(params, extra["value"], updates, extra["curvature"])
         before, after = jnp.exp(powers * jnp.stack([old.z, new.z]))
         move = jnp.where(powers > 0, (after - before) / jnp.maximum(powers, 1), new.z - old.z)
         change = new.grad / after - old.grad / before
-        accept = new.value < old.value + SLACK
+        # Over a short step the gradients tell a fall better than the values (Hager and Zhang 2005).
+        slopes = jnp.stack([old.grad / before, new.grad / after]) @ move
+        falls = (slopes.sum() < 0) & (jnp.abs(slopes) < 1).all()
+        accept = new.value < old.value + jnp.where(falls, _ROUGHNESS, SLACK)
         # A long step says little of the curvature at its end, and less if it overshot.
         lengths = jnp.where(
             accept, move / jnp.maximum(after, (powers == 2) / 2), 2 * (new.z - old.z)
@@ -79,9 +87,9 @@ def newton(powers: Vector, free: Bool[Array, " p"]) -> optax.GradientTransformat
         full, step = jax.vmap(lambda d: bounded_step(corrected, powers, free, d))(
             jnp.array([0.0, damping])
         )
-        return base.z + in_coordinates(step, powers) - params, NewtonState(
-            base, moves, changes, damping, jnp.abs(base.grad @ full)
-        )
+        progress = jnp.minimum(new.value, state.lowest), (state.idle + 1) * (new.value >= state.lowest)
+        state = NewtonState(base, moves, changes, damping, jnp.abs(base.grad @ full), *progress)
+        return base.z + in_coordinates(step, powers) - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)
 

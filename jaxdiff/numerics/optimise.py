@@ -21,7 +21,7 @@ Local = tuple[Float[Array, " members"], Vectors, Float[Array, "members p p"]]
 WIDTH = 4  # vectors are padded to a multiple of this, so that like problems share their programs
 # Squared distances to the minimum, in standard errors: to aim for, and to accept after a stall.
 TOLERANCE, NEAR_ENOUGH = 1e-4, 3e-3
-_STALLED = 1e4  # a damping at which the loss and its gradient no longer agree
+_STALLED = 8  # steps without a new low, after which the loss and its gradient cannot agree
 _NEWTON_STEPS, _OTHER_STEPS = 100, 20_000
 
 
@@ -155,8 +155,8 @@ def _next(
         updates, state = _rule(settings, None).update(
             grad, state, z, value=value, curvature=curvature
         )
-        distance, patient = state.decrement, (steps < _NEWTON_STEPS) & (state.damping < _STALLED)
-        last = z + updates
+        distance, patient = state.decrement, (steps < _NEWTON_STEPS) & (state.idle < _STALLED)
+        last, improved = z + updates, state.base.value == value
     else:
 
         def value_fn(z: Array) -> Array:

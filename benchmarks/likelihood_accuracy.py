@@ -43,7 +43,9 @@ def main() -> None:
         for law in arguments.noises:
             for sd in (usual_sd, step_sd / 100, 10 * step_sd):
                 y = x + sd * fine_grid.NOISES[law].rvs(ROWS, random_state=1)
-                found = jd.log_likelihood(model, y, dt=dt, noise=getattr(jd, law)(sd=sd), method=STATIONARY)
+                found = jd.log_likelihood(
+                    model, y, dt=dt, noise=getattr(jd, law)(sd=sd), method=STATIONARY
+                )
                 error = found - fine_grid.run(chain, y, dt, law, sd).loglik
                 print(f"{name:12} {law:9} {sd:8.4f} {error:9.1e}", flush=True)
 

@@ -10,8 +10,15 @@ import pandas as pd
 import pytest
 
 import jaxdiff as jd
+from jaxdiff.numerics import program
 
 os.environ.setdefault("JAXDIFF_CACHE", str(Path(__file__).parents[1] / ".jaxdiff_cache"))
+
+
+def quickly_jitted(function):
+    """For a large program that runs once: compiled as hastily as the library compiles its own."""
+    options = program._OPTIONS | program._FOR_ONE | program._HASTY
+    return jax.jit(function, compiler_options=options if jax.default_backend() == "cpu" else {})
 
 
 @pytest.fixture(scope="session")

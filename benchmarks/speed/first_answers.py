@@ -17,7 +17,9 @@ import jaxdiff as jd
 from .cases import CASES
 from .clock import in_new_process, once, row
 
-README = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.S)[1]
+README = re.search(
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.S
+)[1]
 
 
 def saturating(steepness):
@@ -36,7 +38,13 @@ def saturating(steepness):
 
 
 def readme():
-    return once(lambda: subprocess.run([sys.executable, "-c", README], capture_output=True, check=True).returncode)[0]
+    return once(
+        lambda: (
+            subprocess.run(
+                [sys.executable, "-c", README], capture_output=True, check=True
+            ).returncode
+        )
+    )[0]
 
 
 def after_readme():
@@ -88,7 +96,10 @@ def with_empty_cache(job):
 def main(output):
     os.environ["MPLBACKEND"] = "agg"
     row("README, empty cache, s", "in a later process", "then a new model", "then another fixed=")
-    row(*with_empty_cache(lambda: (readme(), readme())), *with_empty_cache(lambda: in_new_process(after_readme)))
+    row(
+        *with_empty_cache(lambda: (readme(), readme())),
+        *with_empty_cache(lambda: in_new_process(after_readme)),
+    )
     row("a network's objective, s", "its gradient, s")
     row(*with_empty_cache(lambda: in_new_process(network)))
     with_empty_cache(lambda: in_new_process(classes))

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import scipy
 
-from ..estimation.filtered import NegativeLoglik
 from ..estimation.likelihood import Likelihood
 from ..estimation.parameters import NOISE_SD, ParameterSpace
 from ..estimation.plan import ONE, refit
+from ..estimation.refining import NegativeLoglik
 from ..estimation.search import descend
 from ..estimation.solution import Solution
 from ..numerics.batching import take

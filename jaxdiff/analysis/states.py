@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from scipy.special import ndtr, ndtri
 
-from ..estimation.filtered import NegativeLoglik
 from ..estimation.likelihood import Likelihood
 from ..estimation.plan import ONE, criterion_at
+from ..estimation.refining import NegativeLoglik
 from ..estimation.solution import Solution
 from ..filters.kalman import Kalman
 from ..filters.posterior import Posterior

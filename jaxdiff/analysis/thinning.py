@@ -69,7 +69,9 @@ def _score_test(fit: Solution, series: Series) -> float:
     scale = np.sqrt(np.diag(outer))
     if not (np.isfinite(outer).all() and scale.all()):
         return 0.0
-    return chdtrc(len(score), score / scale @ np.linalg.pinv(outer / np.outer(scale, scale)) @ (score / scale))
+    return chdtrc(
+        len(score), score / scale @ np.linalg.pinv(outer / np.outer(scale, scale)) @ (score / scale)
+    )
 
 
 def _fall(fit: Solution, values: Float[Array, " p"]) -> float:

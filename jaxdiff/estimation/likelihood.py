@@ -4,16 +4,18 @@ import dataclasses
 from typing import Literal
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from ..numerics.optimise import Mask
 from ..numerics.tracing import is_traced
 from ..series import Series
 from ..transitions import Exact, Transition
-from .filtered import Findings, NegativeLoglik
+from .findings import Findings
 from .method import Method
 from .parameters import ParameterSpace
 from .problem import Problem
+from .refining import NegativeLoglik
 
 _EXACT = Exact()
 _FIRST_STATES = "flat law (conditional on the first observation)", "stationary law"
@@ -73,20 +75,18 @@ class Likelihood(Method):
         return dataclasses.replace(self, initial="stationary" if self.found.stationary else "flat")
 
     def footprint(self, space: ParameterSpace, rows: int) -> int:
-        return (1 + len(space.names)) * (rows * 96 + 2**21 * (not space.template[0].is_linear))
+        # A core takes the members one by one, and so needs room for one block of nodes in all.
+        block = 0 if jax.default_backend() == "cpu" or space.template[0].is_linear else 2**21
+        return (1 + len(space.names)) * (rows * 96 + block)
 
     def adapted(self, space: ParameterSpace, series: Series) -> tuple[Method, Series]:
-        if (
-            space.template[1] is None
-            and series.steps is not None
-            and series.y.ndim == 1
-            and not is_traced(series)
-        ):
-            if ((series.steps[1:] == 0) & (np.abs(np.diff(series.y)) > 0)).any():
-                raise ValueError(
-                    "Two observations at the same time differ, which takes noise. Fit with "
-                    "noise=Gaussian(), or keep one observation for each time."
-                )
+        is_plain = series.steps is not None and series.y.ndim == 1 and not is_traced(series)
+        ties = is_plain and (series.gaps[1:] == 0) & (np.abs(np.diff(series.y)) > 0)
+        if space.template[1] is None and np.any(ties):
+            raise ValueError(
+                "Two observations at the same time differ, which takes noise. Fit with "
+                "noise=Gaussian(), or keep one observation for each time."
+            )
         return self, series
 
     def criterion(self, problem: Problem, active: Mask) -> NegativeLoglik:

@@ -74,7 +74,7 @@ class Criterion(Loss):
 
     @abc.abstractmethod
     def placed(self, resolution: Any, z: Vectors, active: Mask) -> Self:
-        """The criterion at a resolution, with its nodes and tuning chosen for parameters near `z`."""
+        """The criterion at a resolution, with nodes and tuning for parameters near `z`."""
 
     def following(self, z: Vectors, active: Mask) -> Self:
         """The placed criterion, with any nodes that suit only nearby parameters moved to `z`."""
@@ -96,7 +96,7 @@ class Criterion(Loss):
     def assess(
         self, minimum: Minimum, active: Mask, wanted: Mask, free: Any = True
     ) -> tuple[Assessment, Schedule]:
-        """Measure the numerical error, and say where to go on with members for which it is too large.
+        """Measure the numerical error, and say where to go on with members that need it.
 
         The information need be whole only for members that are `wanted` and go no further.
         """
@@ -133,7 +133,7 @@ class Method(eqx.Module):
         """About the working memory of one fit to `rows` padded observations, in bytes."""
 
     def adapted(self, space: ParameterSpace, series: Series) -> tuple["Method", Series]:
-        """Refuse or rearrange the input before anything is compiled. It may be traced, or a batch."""
+        """Refuse or rearrange the input, which may be traced or a batch, before compiling."""
         return self, series
 
     def check_has_loss(self, space: ParameterSpace) -> None:

@@ -1,4 +1,4 @@
-"""Minimise, measure the numerical error, refine, and go on from there: one rule for every method."""
+"""Minimise, measure the numerical error, refine, and go on: one rule for every method."""
 
 import functools
 from collections import OrderedDict
@@ -71,7 +71,9 @@ def descend(
     problem, pending = criterion.problem, criterion.first(z, active)
     # The wide errors of a short series call for a smaller share of them.
     tolerance = array_module(problem.series).minimum(5e-8 * problem.series.count, TOLERANCE)
-    outcome, ended, steps, rounds = None, {}, 0, np.zeros(len(z), int)
+    outcome, ended = None, Schedule()
+    steps: Any = np.zeros(len(z), int)
+    rounds: Any = np.zeros(len(z), int)
     while pending:
         resolution = min(pending, key=lambda resolution: resolution.cost)
         members = pending.pop(resolution)
@@ -105,7 +107,7 @@ def restricted(schedule: Schedule, members: Mask) -> Schedule:
     return {resolution: mask for resolution, mask in kept.items() if possibly(mask)}
 
 
-def merged(one: Schedule, other: Schedule) -> Schedule:
+def merged(one: dict[Any, Any], other: Schedule) -> Schedule:
     return {
         resolution: one.get(resolution, False) | other.get(resolution, False)
         for resolution in one | other
@@ -131,7 +133,9 @@ def _by_implicit_function(
             (mask, criterion.placed(resolution, frozen(z), mask).information(z, mask))
             for resolution, mask in zip(resolutions, masks, strict=True)
         ]
-        return functools.reduce(lambda kept, new: select(*new, kept), found[1:], found[0][1])
+        return functools.reduce(
+            lambda kept, new: select(new[0], new[1], kept), found[1:], found[0][1]
+        )
 
     def change(dz: Array) -> Information:
         return eqx.filter_jvp(information, (criterion, z), (tangents[0], dz))[1]

@@ -43,8 +43,8 @@ class StateSpace(NamedTuple):
 class Filter(abc.ABC):
     """A family's static sizes. Each instance is a program of its own, for all models.
 
-    Its methods are for one series, unless they say otherwise. A `layout` says where the nodes lie: it is
-    chosen for parameters near the estimate, and held fixed while they move.
+    Its methods are for one series, unless they say otherwise. A `layout` says where the nodes lie:
+    it is chosen for parameters near the estimate, and held fixed while they move.
     """
 
     together: ClassVar[int] = 1  # how many members of a batch suit a CPU core at once
@@ -67,7 +67,7 @@ class Filter(abc.ABC):
         return None
 
     def essentials(self, dynamics: Any, layout: Any) -> tuple["Filter", Any, Any]:
-        """These three, less what `log_terms` does not read, so that more filters share a program."""
+        """These three, less what `log_terms` does not read, so that filters share programs."""
         return self, dynamics, layout
 
     @abc.abstractmethod
@@ -94,7 +94,7 @@ def scan_blocks(
 
     A block is recomputed for its gradient, so memory does not grow with the series.
     """
-    rows = np.arange(size := np.gcd(len(series.y), size), dtype=np.int32)
+    rows: Any = np.arange(size := np.gcd(len(series.y), size), dtype=np.int32)
     if size == len(series.y):
         return function(carry, rows)[1]
     function = eqx.filter_jit(function)  # traced once, for both the shapes and the loop

@@ -34,7 +34,9 @@ class Dynamics(NamedTuple):
         lamperti, chain = self.lamperti, self.chain
         return self._replace(
             lamperti=lamperti._replace(edges=plain(lamperti.edges), walls=()),
-            chain=chain._replace(sites=plain(chain.sites)) if isinstance(chain, MarkovChain) else chain,
+            chain=chain._replace(sites=plain(chain.sites))
+            if isinstance(chain, MarkovChain)
+            else chain,
         )
 
 
@@ -51,4 +53,6 @@ def chained(dynamics: Dynamics, lattice: Lattice, regular: bool) -> Dynamics:
 
 def tabulated(dynamics: Dynamics, dt: Array, substep: Array) -> Dynamics:
     assert isinstance(dynamics.chain, MarkovChain)
-    return dynamics._replace(chain=StepTable.of(Kernel(dynamics.lamperti), dynamics.chain, dt, substep))
+    return dynamics._replace(
+        chain=StepTable.of(Kernel(dynamics.lamperti), dynamics.chain, dt, substep)
+    )

@@ -19,7 +19,7 @@ _IMPLAUSIBLE = 3.7  # its normal score
 
 
 def log_normaliser(lamperti: Lamperti, wide: Table, stationary: Array) -> Float[Array, ""]:
-    """The logarithm of the speed measure's total, on the scale of `lamperti`; NaN if it is infinite.
+    """The logarithm of the speed measure's total, on the scale of `lamperti`; NaN if infinite.
 
     The filter's own table ends with the data, so the mass is summed on a `wide` one.
     """
@@ -41,10 +41,12 @@ def log_initial(sites: Sites, log_volatility: Array, normaliser: Array, stationa
 
 
 def is_plausible(
-    wide: Table, observation: Observation, series: Series, rate: Array
+    wide: Table, observation: Observation, series: Series, rate: Array, pooled: bool
 ) -> Bool[Array, ""]:
     """Whether the model has a stationary law, and the first values could have come from it."""
-    starts = jnp.nonzero(series.first & series.mask, size=_MOST_PATHS, fill_value=-1)[0]
+    starts = jnp.nonzero(
+        series.first & series.mask, size=_MOST_PATHS if pooled else 1, fill_value=-1
+    )[0]
     rows, exists = starts[:, None] + np.arange(_MOST_ROWS), starts >= 0
     y, seen, first, gaps, inputs = at_rows(
         (series.values, series.mask, series.first, series.gaps, series.inputs), rows

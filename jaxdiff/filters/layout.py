@@ -26,6 +26,7 @@ RAMP = 5  # nodes that a lattice spends on closing in on a wall
 _SIDES = np.array([-1.0, 1.0])
 _FURTHEST = 12.0  # noise sds by which the state can lie beyond every observation
 _SHARES = np.array([0.05, 0.3, 0.6, 1.0])  # of the depth, spent on the state at an observation
+_SELDOM = 1.3  # few rows have the top volatility, so they may err 40 times as much as the rest
 _RAMP_SCALE = 1.5  # in nodes: the trapezoid rule then errs by exp(-1.5 π²) on any power
 
 
@@ -146,11 +147,13 @@ def survey(
     near = (du / spacing)[ends] < power * 8 * jnp.sqrt(gaps[0])
     near &= jnp.isfinite(wide.ends) & (power > LEAST_POWER) & (growth < 1.5 * STRONGEST * power)
     visited = (edges >= anchors[0, 0]) & (edges <= anchors[0, 1])
+    least, most = (
+        reduce(volatility, where=visited, initial=bound)
+        for reduce, bound in ((jnp.min, np.inf), (jnp.max, 0.0))
+    )
     ratios = (
-        jnp.min(scale, where=series.mask, initial=np.inf)
-        / jnp.max(volatility, where=visited, initial=0.0),
-        jnp.max(scale, where=series.mask, initial=0.0)
-        / jnp.min(volatility, where=visited, initial=np.inf),
+        jnp.min(scale, where=series.mask, initial=np.inf) / jnp.maximum(most / _SELDOM, least),
+        jnp.max(scale, where=series.mask, initial=0.0) / least,
     )
     root = jnp.sqrt(gaps[0])
     return line[ends], lattice, Survey(length / root, length / ratios[0], ratios[1] / root, near)

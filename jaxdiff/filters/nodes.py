@@ -1,6 +1,6 @@
 """A quadrature rule over each row's window."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,10 +41,10 @@ class Nodes(NamedTuple):
     def following(
         self, observation: Observation, y: Float[Array, "rows 1"], support: Array
     ) -> tuple[Array, Array]:
-        """`line` and `widths`, with the derivatives that they have if tied ends move with the noise.
+        """`line` and `widths`, with their derivatives if tied ends move with the noise.
 
-        Its level may then go smoothly to zero. Near a boundary, though, an end would sweep along the
-        line and magnify the rule's error, so one that lies in the noise's tail stays where it is.
+        Its level may then go smoothly to zero. Near a boundary, though, an end would sweep along
+        the line and magnify the rule's error, so one in the noise's tail stays where it is.
         """
         (centre, scale), (x, slope) = observation.locate(y), from_line(support, self.ends)
         x, slope, length = frozen((x, slope, self.ends[:, 1:] - self.ends[:, :1]))
@@ -59,7 +59,7 @@ class Nodes(NamedTuple):
 
 
 def rule(
-    lamperti: Lamperti, walls: Walls, windows: Windows, smooth: Array, size: int, depth: Array
+    lamperti: Lamperti, walls: Walls, windows: Windows, smooth: Array, size: int, depth: Any
 ) -> Nodes:
     """Gauss–Hermite nodes where the integrand is `smooth` and fades at both ends; else two panels.
 

@@ -136,10 +136,10 @@ class _HiddenMarkov(NamedTuple):
         shift = frozen(logs).max(-1)
         return jnp.exp(logs - shift[..., None]), shift
 
-    def run(self, rows: Array, backwards: bool = False) -> tuple[Array, Float[Array, "rows nodes"]]:
-        """Each row's log-density and predicted masses; or `backwards`, the later rows' likelihood."""
+    def run(self, rows: Array, backwards: bool = False) -> tuple[Array, ...]:
+        """Each row's log-density and predicted masses; `backwards`, later rows' likelihood."""
         series, sign, overlap = self.series, -1 if backwards else 1, len(self.x) // 2
-        length = math.gcd(len(rows), 4 * overlap)
+        length = math.gcd(len(rows), 1 << (4 * overlap - 1).bit_length())
         overlap *= length < len(series.y)
         lanes = jnp.asarray(rows)[::length] + sign * np.arange(-overlap, length)[:, None]
         # A step belongs to the later of its two rows.

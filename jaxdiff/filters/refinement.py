@@ -16,7 +16,7 @@ from .point_mass import PointMass
 
 Numerical = PointMass | Adaptive
 
-_POINT_MASSES = (32, 64, 128, 256)
+_POINT_MASSES = (32, 48, 64, 128, 256)
 _LATTICES = (64, 128, 256, 512)
 _MOST = {"nodes": 64, "lattice": 256, "parts": 8}
 # The spacing, in sds of a normal integrand, at which the trapezoid rule errs by 2 exp(-2π²/1.35²),
@@ -51,11 +51,11 @@ class Ladder(NamedTuple):
     bounded: Walls
 
     def first(self, survey: Survey, least: int = 0) -> Numerical:
-        """Point masses, if `least` or more of them can resolve a row; else the fewest adaptive nodes."""
+        """Point masses, if `least` or more can resolve a row; else the fewest adaptive nodes."""
         walls, narrow = self.walls(survey), survey.noisiness < 1 and not any(survey.walls)
         needed = max(nodes_needed(survey) + RAMP * sum(walls), least)
         # Adaptive nodes are the cheaper under narrow noise, and need to be many under wide noise.
-        most = _POINT_MASSES[1 if narrow else 2 if survey.noisiness < _WIDE else 3]
+        most = 64 if narrow else 128 if survey.noisiness < _WIDE else _POINT_MASSES[-1]
         if self.noisy and self.smooth and self.exact and needed <= most:
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
         wide = least and survey.noisiness > _WIDE
@@ -67,11 +67,15 @@ class Ladder(NamedTuple):
     def walls(self, survey: Survey) -> Walls:
         return (bool(survey.walls[0]), bool(survey.walls[1])) if self.exact else self.bounded
 
-    def checks(self, current: Numerical, survey: Survey, in_space: bool, in_time: bool) -> tuple[Numerical, ...]:
+    def checks(
+        self, current: Numerical, survey: Survey, in_space: bool, in_time: bool
+    ) -> tuple[Numerical, ...]:
         """The filter with each of its sizes doubled in turn, as far as asked."""
         if isinstance(current, PointMass):
             return (current.doubled(),)
-        checks = [dataclasses.replace(current, nodes=2 * current.nodes)] * (in_space and current.nodes > 1)
+        checks = [dataclasses.replace(current, nodes=2 * current.nodes)] * (
+            in_space and current.nodes > 1
+        )
         if self.exact and in_time:
             needed = lattice_needed(survey, current.walls, current.parts)
             if needed <= _MOST["lattice"] or current.lattice:
@@ -90,7 +94,7 @@ class Ladder(NamedTuple):
     def finer(
         self, current: Numerical, failed: list[Numerical], survey: Survey
     ) -> Numerical | None:
-        """What follows a filter whose `failed` checks moved the log-likelihood, if anything does."""
+        """What follows a filter whose `failed` checks moved the log-likelihood, if anything."""
         if isinstance(current, PointMass):
             return self.first(survey, 2 * current.nodes)
         walls = tuple(
@@ -118,7 +122,7 @@ class Ladder(NamedTuple):
         return rungs + [Adaptive(nodes, lattice, walls=walls) for lattice in lattices]
 
     def after(self, current: Numerical) -> list[Numerical]:
-        """The next of the `fixed` filters, if any. One that a user gave has the likest to turn to."""
+        """The next of the `fixed` filters, if any; after one that a user gave, the likest."""
         if current in self.fixed:
             return self.fixed[self.fixed.index(current) + 1 :][:1]
         alike = [f for f in self.fixed[-2:] if bool(f.lattice) == bool(current.lattice)]

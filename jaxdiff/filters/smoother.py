@@ -5,7 +5,7 @@ normal factor that matches two moments of its true likelihood, as in expectation
 (Minka 2001), so any law of the observations will do.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,7 +65,7 @@ class Smoother(NamedTuple):
     def lamperti(self) -> Lamperti:
         return self.system.dynamics.lamperti
 
-    def smooth(self, depth: Array, passes: Array) -> tuple[Windows, Normal]:
+    def smooth(self, depth: Any, passes: Array | int) -> tuple[Windows, Normal]:
         """Windows for the state given all the rows, and its law given the earlier ones."""
         series, edges = self.series, self.lamperti.edges
         whole_drift = self.lamperti.whole_drift
@@ -131,14 +131,14 @@ class Smoother(NamedTuple):
             line,
         )
 
-    def tilt(self, prior: Normal, depth: Array) -> tuple[Windows, Normal]:
+    def tilt(self, prior: Normal, depth: Any) -> tuple[Windows, Normal]:
         """Windows for the product of `prior` and each observation's density, and its moments."""
         observation, ends, extent = (
             self.system.observation,
             self.lamperti.table.ends,
             self.lamperti.extent,
         )
-        reaches = (
+        reaches: Any = (
             None if observation is None else (observation.reach(depth), observation.reach(_SUPPORT))
         )
         caution = 1.0 if observation is None or observation.is_smooth else _CAUTION
@@ -204,7 +204,7 @@ class Smoother(NamedTuple):
 
         return map_blocks(block, self.series, _BLOCK)
 
-    def _located(self, rows: Array) -> tuple[Rows, Rows]:
+    def _located(self, rows: Any) -> tuple[Rows, Rows]:
         """Where each observation puts the state on the line, and how closely."""
         observation, ends = self.system.observation, self.lamperti.table.ends
         y, inputs = at_rows((self.series.values, self.series.inputs), rows)

@@ -3,11 +3,13 @@
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..formulas import Formulas
+from ..numerics.program import kept
 from ..numerics.stages import Stage, evaluate
 from ..numerics.tracing import array_module, frozen
 from .domain import Ends, from_line
@@ -95,4 +97,4 @@ def tables(values: Float[Array, " size"], model: Formulas, meshes: tuple) -> tup
 def tabulate(model: Formulas, meshes: tuple, active: Any = None) -> tuple:
     """For a batch."""
     active = np.ones(len(model.values), bool) if active is None else active
-    return evaluate([Stage(tables, (model, meshes))], model.values, active)
+    return jax.tree.map(kept, evaluate([Stage(tables, (model, meshes))], model.values, active))

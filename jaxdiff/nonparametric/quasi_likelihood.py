@@ -15,7 +15,7 @@ from .blocks import Blocks
 from .chunks import over_chunks
 from .cumulants import HORIZONS, nearest_horizon, step_cumulants
 from .family import Family
-from .filtering import Dynamics, MomentFilter, Forecast, Row, differentiate
+from .filtering import Dynamics, Forecast, MomentFilter, Row, differentiate
 
 _LANES, _LANE_LENGTH, _WARM_UP = 16, 96, 16
 _NODES_PER_INTERVAL = 4

@@ -161,7 +161,7 @@ class NonparametricFit(eqx.Module):
 
 
 @compiled
-def _stationary_density(model: Formulas, x: Array) -> Array:
+def _stationary_density(model: Formulas, x: ArrayLike) -> Array:
     return model.built.stationary().density(x)
 
 

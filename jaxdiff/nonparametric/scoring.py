@@ -88,7 +88,9 @@ def maximise(likelihood: QuasiLikelihood) -> Mode:
         loss = _Penalised(likelihood, precision, dispersion, last.theta, scores)
         decrement = decrements(loss.given(zero, scores), powers, free)[0]
         tolerance = jnp.maximum(_ROUGH * decrement, _TOLERANCE)
-        found = minimise(loss, zero, jnp.ones(1, bool), powers=powers, free=free, tolerance=tolerance)
+        found = minimise(
+            loss, zero, jnp.ones(1, bool), powers=powers, free=free, tolerance=tolerance
+        )
         theta, steps = loss.theta(found.z), last.steps + found.steps[0]
         mode = Mode(theta, last.theta, precision, information, scores.visits, decrement, steps)
         # A round's last step is taken on trust, and may land where the filter fails.

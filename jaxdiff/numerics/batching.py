@@ -18,8 +18,8 @@ from jaxtyping import Int, PyTree
 from .tracing import array_module, on_host
 
 # Enough members to share Python's time between programs, and few enough to share out the cores.
-_CPU_CHUNK_BYTES = 2**27
-_CPU_CHUNK = 64
+_CPU_CHUNK_BYTES = 2**28
+_SMALL_CHUNK, _LARGE_CHUNK = 64, 128
 
 
 @functools.cache
@@ -54,14 +54,15 @@ def workers() -> list[Any]:
 
 
 def chunk_size(count: int, bytes_each: int, asked: int | None = None) -> int:
-    """A power of two. On the CPU it ignores `count`, so that batches share one program."""
+    """A power of two. On the CPU it is one of two sizes, so that batches share their programs."""
     if asked is not None:
         if asked < 1:
             raise ValueError(f"chunk = {asked}: ask for at least one, or leave it out.")
         require_memory(asked, bytes_each, "fits in one chunk")
         return asked
     if jax.default_backend() == "cpu":
-        most = min(_CPU_CHUNK_BYTES // bytes_each, _CPU_CHUNK)
+        is_large = count >= 4 * _LARGE_CHUNK * len(workers())
+        most = min(_CPU_CHUNK_BYTES // bytes_each, _LARGE_CHUNK if is_large else _SMALL_CHUNK)
     else:
         most = min(device_memory() // 4 // bytes_each, 2 * -(-count // len(workers())) - 1)
     return 1 << max(most, 1).bit_length() - 1

@@ -43,7 +43,7 @@ def compiled(function: Function, *, stored: bool = True) -> Function:
         settings = tuple([getattr(jax.config, name) for name in _SETTINGS])
         with _PREPARING:
             program = _program(
-                function, signature, jax.config.jax_default_device, settings, stored, wide
+                function, signature, jax.default_device.value, settings, stored, wide
             )
             program.prepare(work)
         return program.result.filled((program.promise if lazy else program)(arrays))
@@ -58,7 +58,7 @@ def for_each(function: Callable, *, stored: bool = True) -> Callable:
     def each(*args: Any) -> Any:
         return _vectorised(function, args)
 
-    program = compiled(each, stored=stored)
+    program: Any = compiled(each, stored=stored)
     return lambda *args: program(*args, wide=len(split(args)[0][0]) > _FEW)
 
 
@@ -76,7 +76,9 @@ def for_active(function: Callable) -> Callable:
             return _vectorised(function, args)
         arrays, rest = eqx.partition(args, eqx.is_array)
         run = eqx.filter_jit(lambda arrays: _vectorised(function, eqx.combine(arrays, rest)))
-        groups = jax.tree.map(lambda a: a.reshape(len(a) // size, size, *a.shape[1:]), (active, arrays))
+        groups = jax.tree.map(
+            lambda a: a.reshape(len(a) // size, size, *a.shape[1:]), (active, arrays)
+        )
         shapes = eqx.filter_eval_shape(run, jax.tree.map(lambda a: a[0], groups[1]))
         shapes, fixed = eqx.partition(shapes, lambda a: isinstance(a, jax.ShapeDtypeStruct))
 
@@ -91,7 +93,9 @@ def for_active(function: Callable) -> Callable:
         if size == len(active):
             return eqx.combine(group((active, arrays)), fixed)
         results = jax.lax.map(group, groups)
-        return eqx.combine(jax.tree.map(lambda a: a.reshape(len(active), *a.shape[2:]), results), fixed)
+        return eqx.combine(
+            jax.tree.map(lambda a: a.reshape(len(active), *a.shape[2:]), results), fixed
+        )
 
     program: Any = compiled(each)
 

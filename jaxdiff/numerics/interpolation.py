@@ -1,5 +1,7 @@
 """Calculus on values at evenly spaced nodes, which are counted by their index."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +42,7 @@ def interpolate_pairs(
     return ((near * across[..., None, :]).sum(-1) * down).sum(-1)
 
 
-def invert(values: Float[Array, " nodes"], targets: Array, ends: Array) -> tuple[Array, Array]:
+def invert(values: Float[Array, " nodes"], targets: Any, ends: Any) -> tuple[Array, Array]:
     """Where, between two nodes, increasing values reach the targets; and their slopes there."""
 
     def newton(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -87,7 +87,10 @@ def newton(powers: Vector, free: Bool[Array, " p"]) -> optax.GradientTransformat
         full, step = jax.vmap(lambda d: bounded_step(corrected, powers, free, d))(
             jnp.array([0.0, damping])
         )
-        progress = jnp.minimum(new.value, state.lowest), (state.idle + 1) * (new.value >= state.lowest)
+        progress = (
+            jnp.minimum(new.value, state.lowest),
+            (state.idle + 1) * (new.value >= state.lowest),
+        )
         state = NewtonState(base, moves, changes, damping, jnp.abs(base.grad @ full), *progress)
         return base.z + in_coordinates(step, powers) - params, state
 

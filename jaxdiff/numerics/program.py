@@ -1,7 +1,7 @@
 """One compiled program: how it is compiled, stored and improved.
 
 Unoptimised code compiles in a third of the time and runs five times as slowly. So a small program
-starts that way, and is optimised in the background once it has run for as long as it took to compile.
+starts that way, and is optimised in the background once it has run as long as it took to compile.
 """
 
 import contextlib
@@ -45,8 +45,8 @@ _OPTIMISING = threading.Lock()
 class Promised:
     """An array that a program will give once it has been compiled."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, fetch: Callable[[], Any]) -> None:
-        self.shape, self.dtype, self.fetch = shape, dtype, fetch
+    def __init__(self, form: tuple[tuple[int, ...], Any], fetch: Callable[..., Any]) -> None:
+        (self.shape, self.dtype), self.fetch = form, fetch
 
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
         return np.asarray(self.fetch())
@@ -75,14 +75,14 @@ class Signature(NamedTuple):
 
 def split(tree: Any) -> tuple[list[Any], Signature]:
     leaves, structure = jax.tree.flatten(tree)
-    is_array = tuple([_holds_array(type(leaf)) for leaf in leaves])
+    is_array = tuple(map(_holds_array, map(type, leaves)))
     pairs = zip(leaves, is_array, strict=True)
     described = tuple([(leaf.shape, leaf.dtype) if held else leaf for leaf, held in pairs])
     return list(itertools.compress(leaves, is_array)), Signature(structure, described, is_array)
 
 
 @functools.lru_cache(64)
-def _holds_array(kind: type) -> bool:
+def _holds_array(kind: Any) -> bool:
     return issubclass(kind, (np.ndarray, np.generic, jax.Array, jax.core.Tracer, Promised))
 
 
@@ -99,7 +99,9 @@ class Program:
         wide: bool,
     ) -> None:
         self.function, self.signature = function, signature
-        self.device = device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+        self.device = (
+            device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+        )
         on_cpu, size = self.device.platform == "cpu", sum(math.prod(s) for s, _ in signature.shapes)
         self.is_large = wide or not on_cpu or size > _LARGE
         self.options = _OPTIONS | ({} if wide else _FOR_ONE) if on_cpu else {}
@@ -108,14 +110,19 @@ class Program:
         self.patience: float | None = None
         self.compiling: Future | None = None
         client = self.device.client
-        place = client.platform_version, self.device.device_kind, self.device.id, jax.process_count()
+        place = (
+            client.platform_version,
+            self.device.device_kind,
+            self.device.id,
+            jax.process_count(),
+        )
         key = repr((function.__module__, function.__qualname__, signature, place, settings, wide))
         self.key = re.sub(r" at 0x\w+", "", key) if stored else None
         if self.key and (content := cache.read(self.key)):
             with contextlib.suppress(Exception):  # whatever is wrong with it, compiling mends it
                 parts, skeleton, self.patience = pickle.loads(content)
                 self.result = split(skeleton)[1]
-                load = serialize_executable.deserialize_and_load
+                load: Any = serialize_executable.deserialize_and_load
                 self.executable = load(*parts, backend=client, execution_devices=[self.device])
 
     def prepare(self, work: float) -> None:
@@ -143,14 +150,17 @@ class Program:
         if self.executable is not None and not any(type(a) is Promised for a in arrays):
             return self(arrays)
         run = functools.cache(lambda: self(arrays))
-        return [Promised(*s, lambda i=i: run()[i]) for i, s in enumerate(self.result.shapes)]
+        return [Promised(s, lambda i=i: run()[i]) for i, s in enumerate(self.result.shapes)]
 
     def _lowered(self) -> Any:
         def flat(*arrays: Any) -> list[Any]:
             outputs, self.result = split(self.function(*self.signature.filled(arrays)))
             return outputs
 
-        flat.__name__, there = self.function.__name__, jax.sharding.SingleDeviceSharding(self.device)
+        flat.__name__, there = (
+            self.function.__name__,
+            jax.sharding.SingleDeviceSharding(self.device),
+        )
         shapes = (jax.ShapeDtypeStruct(*shape, sharding=there) for shape in self.signature.shapes)
         return self.lowered or jax.jit(flat).lower(*shapes)
 
@@ -167,6 +177,6 @@ class Program:
         if self.key:
             with contextlib.suppress(Exception):  # a model that calls Python has no such form
                 parts = serialize_executable.serialize(executable)
-                skeleton = self.result.filled(Promised(*s, bool) for s in self.result.shapes)
+                skeleton = self.result.filled(Promised(s, bool) for s in self.result.shapes)
                 cache.write(self.key, pickle.dumps((parts, skeleton, patience)))
         return executable

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 
 from .compiling import for_active
 
 
 class Stage(NamedTuple):
-    """`function(point, *constants)` for each member of a batch. Points hold floating arrays alone."""
+    """`function(point, *constants)` for each member of a batch. Points hold floats alone."""
 
     function: Callable
     constants: tuple
@@ -20,19 +21,23 @@ def along(function: Callable, point: Any, *jets: Any) -> tuple:
     """A function's value, and its derivatives along some curves through a point.
 
     `jets` are the curves' velocities, and perhaps their accelerations, stacked on a leading axis.
-    As many derivatives come back.
+    As many derivatives come back. In both, `None` marks what does not move, and costs nothing.
     """
 
     def first(point: Any, velocity: Any) -> tuple[Any, Any]:
-        return jax.jvp(function, (point,), (velocity,))
+        return eqx.filter_jvp(function, (point,), (velocity,))
 
     def derivatives(*jet: Any) -> tuple:
         if len(jet) == 1:
             return first(point, *jet)
-        found, (_, second) = jax.jvp(first, (point, jet[0]), jet)
+        found, (_, second) = eqx.filter_jvp(first, (point, jet[0]), jet)
         return *found, second
 
-    return jax.vmap(derivatives, out_axes=(None, *[0] * len(jets)))(*jets) if jets else (function(point),)
+    return (
+        jax.vmap(derivatives, out_axes=(None, *[0] * len(jets)))(*jets)
+        if jets
+        else (function(point),)
+    )
 
 
 def push_forward(stages: Sequence[Stage], active: Any, point: Any, *jets: Any) -> tuple:

@@ -39,7 +39,7 @@ class Lattice(NamedTuple):
     def of(
         cls, line: Array, widths: Array, spacing: Array, longest: Array, spare: int, regular: bool
     ) -> Self:
-        """For a batch, given the spacing in U. A regular step is 2^doublings + `spare` sub-steps."""
+        """For a batch, from the spacing in U. A regular step is 2^doublings + `spare` parts."""
         xp, shortest, digits = array_module(spacing, longest), RESOLVED * spacing**2, _digits(line)
         if not regular:
             return cls(line, widths, xp.maximum(shortest, longest / (2**digits - 1)), 0 * shortest)
@@ -56,7 +56,7 @@ def _digits(line: Array) -> int:
 
 
 class MarkovChain(NamedTuple):
-    """`powers` moves masses by 1, 2, 4, ... sub-steps; if steps are regular, it has the last alone."""
+    """`powers` moves masses by 1, 2, 4, ... sub-steps; or by the last alone, for regular steps."""
 
     sites: Sites
     log_widths: Float[Array, " nodes"]
@@ -77,7 +77,7 @@ class MarkovChain(NamedTuple):
         matrix *= jnp.exp(log_scales)
         matrix /= matrix.sum(axis=1, keepdims=True)
 
-        def square(power: Array, level: Array) -> tuple[Array, Array | None]:
+        def square(power: Array, level: Any) -> tuple[Array, Any]:
             if not regular:
                 return _flushed(power @ power), power
             return jax.lax.cond(
@@ -94,7 +94,7 @@ class MarkovChain(NamedTuple):
         if len(self.powers) == 1:
             return masses @ self.powers[0]
 
-        def apply(masses: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        def apply(masses: Array, inputs: tuple) -> tuple[Array, None]:
             place, power = inputs
             return jnp.where((substeps // place % 2 > 0)[..., None], masses @ power, masses), None
 
@@ -106,7 +106,7 @@ class MarkovChain(NamedTuple):
         return jax.nn.log_softmax(logs + (self.log_widths + self.log_scales))
 
     def log_exit(self, kernel: Kernel, sites: Sites, dt: Array) -> Values:
-        """The log-density of each site, a short `dt` after each node: the same, by detailed balance."""
+        """The log-density of each site, a short `dt` after each node, by detailed balance."""
         masses = 2 * self.sites.action + self.log_widths
         return self.log_entry(kernel, sites, dt) + 2 * sites.action[..., None] - masses
 

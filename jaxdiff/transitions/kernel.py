@@ -6,6 +6,8 @@ expansion whose error, of order dt⁴, is relative, so it holds far into the tai
 bridges are a Bessel process's.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +34,10 @@ class Kernel(eqx.Module):
 
     def short_step(self, start: Sites, end: Sites, dt: Array) -> tuple[Values, Values]:
         last = self.lamperti.last_order
-        (level, bend, pull), (end_level, end_bend, end_pull) = _terms(start, dt, last), _terms(end, dt, last)
+        (level, bend, pull), (end_level, end_bend, end_pull) = (
+            _terms(start, dt, last),
+            _terms(end, dt, last),
+        )
         move, shift = end.u - start.u, start.drift * dt
         tilt = (
             dt / 10 * (end.potential[1] - start.potential[1])
@@ -40,7 +45,8 @@ class Kernel(eqx.Module):
             - start.drift
         )
         smooth = start.drift * shift / 2 - level - end_level + move * tilt + (pull + end_pull) ** 2
-        actions, factors = [start.action, end.action], 0.0
+        actions = [start.action, end.action]
+        factors: Any = 0.0
         for wall, *sides in zip(self.lamperti.walls, start.walls, end.walls, strict=True):
             # As for a radial oscillator, whose argument has the factor ωt / sinh(ωt).
             near, far = (

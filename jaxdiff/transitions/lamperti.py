@@ -120,7 +120,8 @@ class Lamperti(NamedTuple):
         return cls(
             table,
             Sites(line, u, log_pace, action, columns[0], tuple(columns[1:]), sides),
-            tuple(found), jnp.ones(()),
+            tuple(found),
+            jnp.ones(()),
         )
 
     @property
@@ -139,4 +140,6 @@ class Lamperti(NamedTuple):
     def at(self, line: Values) -> Sites:
         columns, structure = jax.tree.flatten(self.edges)
         position = jnp.clip(self.table.mesh.position(line), MARGIN, self.table.mesh.cells - MARGIN)
-        return structure.unflatten([line, *interpolate(jnp.stack(columns[1:], axis=1), position)])
+        return jax.tree.unflatten(
+            structure, [line, *interpolate(jnp.stack(columns[1:], axis=1), position)]
+        )

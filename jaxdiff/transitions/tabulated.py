@@ -36,7 +36,9 @@ class StepTable(NamedTuple):
         lamperti, size = kernel.lamperti, len(chain.log_widths)
         u, inside = frozen(lamperti.edges.u), np.array([MARGIN, lamperti.table.mesh.cells - MARGIN])
         positions = (u - u[MARGIN]) * ((size - 1) / jnp.ptp(u[inside]))
-        grid = lamperti.at(lamperti.table.mesh.line(invert(positions, np.arange(size), inside)[0])[0])
+        grid = lamperti.at(
+            lamperti.table.mesh.line(invert(positions, np.arange(size), inside)[0])[0]
+        )
 
         entry = jnp.exp(chain.log_entry(kernel, grid, substep))
         entry = jnp.where(entry > _UNDERFLOW, entry, 0.0)
@@ -46,10 +48,18 @@ class StepTable(NamedTuple):
         density = entry @ chain.powers[0] @ leave.T
         taken = (density > _UNDERFLOW) & (frozen(dt / substep) > 2.999)
         logs = jnp.where(
-            taken, jnp.log(jnp.where(taken, density, 1.0)), kernel.log_density(column(grid), grid, dt)
+            taken,
+            jnp.log(jnp.where(taken, density, 1.0)),
+            kernel.log_density(column(grid), grid, dt),
         )
-        logs += (grid.u - grid.u[:, None]) ** 2 / (2 * dt) + jnp.log(2 * np.pi * dt) / 2 - 2 * grid.action
-        return cls(jnp.pad(logs, (0, max(_LEAST_SIZE - size, 0))), positions, jnp.full((), size, float))
+        logs += (
+            (grid.u - grid.u[:, None]) ** 2 / (2 * dt)
+            + jnp.log(2 * np.pi * dt) / 2
+            - 2 * grid.action
+        )
+        return cls(
+            jnp.pad(logs, (0, max(_LEAST_SIZE - size, 0))), positions, jnp.full((), size, float)
+        )
 
 
 class TabulatedKernel(Kernel):

@@ -9,6 +9,7 @@ from scipy import optimize, stats
 
 import jaxdiff as jd
 
+from ..conftest import quickly_jitted
 from ..filters import fine_grid
 from ..filters.helpers import ou_path
 
@@ -175,7 +176,7 @@ def test_the_loss_has_two_derivatives_by_autodiff(well):
     y, fit = well
     loss = jd.objective(jd.DoubleWell, y, dt=0.25, cov="hessian")
     z = fit.space.coordinates(fit.estimate)
-    hessian, slopes = jax.jit(jax.hessian(loss))(z), np.diag(jax.jacfwd(fit.space.values)(z))
+    hessian, slopes = quickly_jitted(jax.hessian(loss))(z), np.diag(jax.jacfwd(fit.space.values)(z))
     cov = np.linalg.inv(len(y) * hessian) * np.outer(slopes, slopes)
     assert cov == pytest.approx(fit.cov, rel=2e-3, abs=1e-6)
 
@@ -187,7 +188,9 @@ def test_a_fit_is_differentiable_in_the_data():
 
     y, push = noisy_ou(0, 0.5), np.random.default_rng(1).standard_normal(ROWS)
     differences = np.asarray(results(y + 1e-2 * push) - results(y - 1e-2 * push)) / 2e-2
-    np.testing.assert_allclose(jax.jvp(results, (y,), (push,))[1], differences, rtol=0.02)
+    np.testing.assert_allclose(
+        quickly_jitted(lambda y: jax.jvp(results, (y,), (push,))[1])(y), differences, rtol=0.02
+    )
 
 
 def test_prices_with_gaps_match_a_kalman_filter_of_their_logarithms():

@@ -135,7 +135,10 @@ def test_double_well_matches_a_fine_grid(well_chain, used, law, dt, sd, stationa
 def test_cir_that_breaks_fellers_condition(used, sigma):
     rng = np.random.default_rng(5)
     y = cir_path(sigma, 0.25, ROWS, rng) + rng.normal(0, 0.1 if sigma < 2 else 0.3, ROWS)
-    chain, sd = fine_grid.cir_chain(1.0, 1.0, sigma, 70.0, cells=5000, knots=250), 0.1 if sigma < 2 else 0.3
+    chain, sd = (
+        fine_grid.cir_chain(1.0, 1.0, sigma, 70.0, cells=5000, knots=250),
+        0.1 if sigma < 2 else 0.3,
+    )
     found = loglik_on(used, jd.CIR(1.0, 1.0, sigma), jd.Gaussian(sd), y, dt=0.25)
     assert found == pytest.approx(fine_grid.run(chain, y, 0.25, "Gaussian", sd).loglik, abs=2e-3)
 
@@ -146,7 +149,9 @@ def test_an_interval_with_two_singular_ends_forgets_to_its_beta_law():
     y = law.rvs(200, rng) + rng.normal(0, 0.05, 200)
     states = law.ppf((np.arange(20_000) + 0.5) / 20_000)
     expected = np.log(stats.norm.pdf(y[:, None], states, 0.05).mean(1)).sum()
-    found = loglik_on(PointMass(64, BOTH), jd.Jacobi(rate, mean, sigma), jd.Gaussian(0.05), y, dt=30)
+    found = loglik_on(
+        PointMass(64, BOTH), jd.Jacobi(rate, mean, sigma), jd.Gaussian(0.05), y, dt=30
+    )
     assert found == pytest.approx(expected, abs=2e-3)
 
 
@@ -187,9 +192,7 @@ def test_no_noise_matches_the_closed_form(used, transition, jump, tolerance):
     assert found == pytest.approx(expected, abs=tolerance)
 
 
-@pytest.mark.parametrize(
-    ("used", "sd"), [(PointMass(64), 0.1), (Adaptive(16), 0.003)]
-)
+@pytest.mark.parametrize(("used", "sd"), [(PointMass(64), 0.1), (Adaptive(16), 0.003)])
 def test_states_and_residuals_match_the_kalman_smoother(used, sd):
     (times, y), levels = untidy(sd), jnp.array([0.025, 0.975])
     found, expected = (
@@ -220,7 +223,9 @@ def test_a_drift_that_overflows_far_out_leaves_the_stationary_law_differentiable
         return np.sum(-2 * np.cosh(y * rate) / rate - np.log(2 * special.k0(2 / rate) / rate))
 
     for rate in 0.6, 1.0, 1.5:
-        assert score(rate) == pytest.approx((exact(rate + 1e-6) - exact(rate - 1e-6)) / 2e-6, abs=1e-3)
+        assert score(rate) == pytest.approx(
+            (exact(rate + 1e-6) - exact(rate - 1e-6)) / 2e-6, abs=1e-3
+        )
 
 
 def test_a_long_series_is_smoothed_without_seams():
@@ -236,7 +241,13 @@ def test_a_long_series_is_smoothed_without_seams():
 @pytest.mark.parametrize("used", [PointMass(32), Adaptive(8, 64)], ids=str)
 def test_a_coarse_filter_is_still_a_density(used):
     """Far too few nodes for this drift, yet the last observation's density sums to one."""
-    stiff, y, last = jd.DoubleWell(30.0, 30.0, 3.0), [1.0, -1.1, 0.9, 1.2, -0.8, 1.0, 0.1, 1.3], np.linspace(-3, 3, 61)
+    stiff, y, last = (
+        jd.DoubleWell(30.0, 30.0, 3.0),
+        [1.0, -1.1, 0.9, 1.2, -0.8, 1.0, 0.1, 1.3],
+        np.linspace(-3, 3, 61),
+    )
     before = loglik_on(used, stiff, jd.Gaussian(0.2), y, dt=1.0)
-    after = np.array([loglik_on(used, stiff, jd.Gaussian(0.2), [*y, value], dt=1.0) for value in last])
+    after = np.array(
+        [loglik_on(used, stiff, jd.Gaussian(0.2), [*y, value], dt=1.0) for value in last]
+    )
     assert np.trapezoid(np.exp(after - before), last) == pytest.approx(1, abs=0.03)

@@ -8,19 +8,22 @@ import pytest
 from scipy import stats
 
 import jaxdiff as jd
-from jaxdiff.estimation.filtered import Findings
+from jaxdiff.estimation.findings import Findings
 from jaxdiff.filters import refinement
 from jaxdiff.filters.adaptive import Adaptive
 from jaxdiff.filters.point_mass import PointMass
 from jaxdiff.numerics.batching import take
 
+from ..conftest import quickly_jitted
 from .helpers import UserOU, cir_path, ou_path
 
 ROWS = 300
 
 
 def starting_from(used, initial="stationary"):
-    return jd.Likelihood(initial=initial, found=take(Findings.of(np.ones(1, bool), np.zeros(1), used), 0))
+    return jd.Likelihood(
+        initial=initial, found=take(Findings.of(np.ones(1, bool), np.zeros(1), used), 0)
+    )
 
 
 def noisy_ou(dt, sd):
@@ -43,7 +46,7 @@ def assert_agrees_with_kalman(fit, y, dt, noise):
     [
         (PointMass(32), 0.1, 0.12, lambda used: used == PointMass(64)),
         (PointMass(32), 0.5, 0.01, lambda used: isinstance(used, Adaptive)),
-        (Adaptive(8), 0.02, 0.35, lambda used: used.nodes > 8),
+        (Adaptive(8), 0.02, 0.8, lambda used: used.nodes > 8),
         (Adaptive(8), 1.5, 0.01, lambda used: used.lattice > 0),
     ],
     ids=["point masses", "family", "nodes", "lattice"],
@@ -75,16 +78,21 @@ def test_a_wall_is_allowed_for_once_the_state_is_seen_near_it():
 
 def test_what_no_filter_resolves_is_a_status_or_nan(monkeypatch):
     monkeypatch.setitem(refinement._MOST, "nodes", 8)
-    y, options = noisy_ou(0.02, 0.35), {"dt": 0.02, "noise": jd.Gaussian(0.35), "method": starting_from(Adaptive(8))}
+    y, options = (
+        noisy_ou(0.02, 0.8),
+        {"dt": 0.02, "noise": jd.Gaussian(0.8), "method": starting_from(Adaptive(8))},
+    )
     with pytest.warns(jd.ConvergenceWarning, match="too coarse"):
         assert jd.fit(UserOU, y, **options).status == jd.Status.UNRESOLVED
     assert np.isnan(jd.log_likelihood(UserOU(1.0, 1.0), y, **options))
 
 
 def test_a_traced_fit_climbs_as_an_eager_one_does():
-    @jax.jit
+    @quickly_jitted
     def traced(y, dt, sd):
-        fit = jd.fit(UserOU, y, dt=dt, noise=jd.Gaussian(sd), method=jd.Likelihood(initial="stationary"))
+        fit = jd.fit(
+            UserOU, y, dt=dt, noise=jd.Gaussian(sd), method=jd.Likelihood(initial="stationary")
+        )
         return dataclasses.replace(fit, series=None)
 
     used = set()

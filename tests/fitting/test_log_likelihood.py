@@ -6,6 +6,7 @@ from scipy import stats
 
 import jaxdiff as jd
 
+from ..conftest import quickly_jitted
 from ..filters.helpers import cir_path
 
 Y = np.array([0.1, 0.5, 0.3, -0.2, 0.4])
@@ -37,7 +38,9 @@ def test_the_first_state_is_flat_unless_the_method_says_otherwise():
     # The limit of a start with an ever wider normal law, given the first observation.
     cov = 0.25 / 0.6 * (slope ** np.abs(lags - lags[:, None]) - slope ** (lags + lags[:, None]))
     cov += 1e6 * slope ** (lags + lags[:, None]) + 0.04 * np.eye(5)
-    expected = stats.multivariate_normal(cov=cov).logpdf(Y) - stats.norm(0, cov[0, 0] ** 0.5).logpdf(Y[0])
+    expected = stats.multivariate_normal(cov=cov).logpdf(Y) - stats.norm(
+        0, cov[0, 0] ** 0.5
+    ).logpdf(Y[0])
     assert linear([0.3, 0.5], None) == pytest.approx(expected, abs=1e-5)
 
 
@@ -53,7 +56,7 @@ def test_a_nonlinear_model_has_its_value_and_gradient_under_jit():
         return jd.log_likelihood(jd.CIR(*values), x, dt=0.5, noise=None)
 
     values = np.array([0.9, 1.1, 1.3])
-    traced = jax.jit(jax.value_and_grad(found))
+    traced = quickly_jitted(jax.value_and_grad(found))
     value, gradient = traced(values)
     assert [value, found(values)] == pytest.approx([exact(*values)] * 2, abs=0.005)
     slopes = [(exact(*values + h) - exact(*values - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
@@ -64,7 +67,9 @@ def test_a_nonlinear_model_has_its_value_and_gradient_under_jit():
 
 @pytest.mark.parametrize("sd", [0.25, 1e-3])
 def test_a_fits_method_gives_its_loglik(sd):
-    y = jd.simulate(jd.DoubleWell(1.0, 1.0, 0.7), jd.Gaussian(sd), key=jax.random.key(1), n=500, dt=0.25).y
+    y = jd.simulate(
+        jd.DoubleWell(1.0, 1.0, 0.7), jd.Gaussian(sd), key=jax.random.key(1), n=500, dt=0.25
+    ).y
     fit = jd.fit(jd.DoubleWell, y, dt=0.25)
     found = jd.log_likelihood(fit.model, y, dt=0.25, noise=fit.noise, method=fit.method)
     assert found == pytest.approx(fit.loglik, abs=1e-4)

@@ -5,13 +5,14 @@ import hashlib
 import os
 import subprocess
 import sys
+import threading
 
 import jax
 import numpy as np
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-from jaxdiff.numerics import cache, compiling
+from jaxdiff.numerics import cache, compiling, program
 
 X = np.arange(3.0)
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
@@ -63,9 +64,9 @@ def compilations(monkeypatch):
     """Whether each compilation so far was optimised."""
     log, original = [], compiling.Program._compile
 
-    def logged(self, optimised):
+    def logged(self, lowered, optimised):
         log.append(optimised)
-        original(self, optimised)
+        return original(self, lowered, optimised)
 
     monkeypatch.setattr(compiling.Program, "_compile", logged)
     return log
@@ -211,10 +212,11 @@ def test_loaded_programs_are_bounded_and_come_back_from_disk(compilations, monke
 def test_a_hasty_program_is_optimised_after_its_patience(compilations, monkeypatch):
     ticks = iter(np.cumsum([0, 2.5, *[0, 1] * 10]))  # 2.5 s to compile, and 1 s for each run
     with monkeypatch.context() as patch:
-        patch.setattr(compiling, "time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
+        patch.setattr(program, "time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
         for _ in range(3):
             check()
         assert compilations == [False]
+        monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)  # in the foreground
         check()
     assert compilations == [False, True]
     forget()

@@ -103,4 +103,9 @@ def flat_real(fields: Complex[Array, "count ..."]) -> Float[Array, "count entrie
 
 def with_slopes(function: Any, z: Vector) -> tuple[Any, Any]:
     """A function's value, and its derivatives in `z` along a leading axis."""
-    return along(function, z, jnp.eye(len(z)))
+    value, slopes = along(function, z, jnp.eye(len(z)))
+    return value, jax.tree.map(
+        lambda a, slope: jnp.zeros((len(z), *a.shape), a.dtype) if slope is None else slope,
+        value,
+        slopes,
+    )

@@ -7,6 +7,8 @@ import pytest
 import jaxdiff as jd
 from jaxdiff.study.workloads import WORKLOADS
 
+from ...conftest import quickly_jitted
+
 OU, MONTHLY = WORKLOADS["ou"], WORKLOADS["ou-monthly"]
 NOISE = jd.Gaussian(OU.noise_sd)
 TRUTH = np.array([OU.model.rate, OU.model.sigma])
@@ -142,7 +144,7 @@ def test_a_coarse_step_raises_the_order_eagerly_and_under_jit():
         method = jd.Contrast(transition or jd.Hermite())
         return jd.fit(jd.DoubleWell, y, dt=1.0, noise=jd.Gaussian(0.25), method=method)
 
-    eager, traced, exact = fit_well(y), jax.jit(fit_well)(y), fit_well(y, jd.Exact())
+    eager, traced, exact = fit_well(y), quickly_jitted(fit_well)(y), fit_well(y, jd.Exact())
     assert eager.method.transition.order == traced.method.transition.order == 12
     np.testing.assert_allclose(traced.estimate, eager.estimate, rtol=1e-6)
     assert (np.abs(eager.estimate - exact.estimate) < 0.1 * np.diag(exact.cov) ** 0.5).all()

@@ -14,6 +14,8 @@ from jaxdiff.estimation.plan import ONE, make_plan
 from jaxdiff.numerics.batching import broadcast, take
 from jaxdiff.series import as_series
 
+from ...conftest import quickly_jitted
+
 MODEL, TAU = jd.OrnsteinUhlenbeck(0.7, 0.0, 0.08**0.5), 0.008**0.5
 OPTIONS = {"dt": 1.0, "noise": jd.Gaussian(TAU), "fixed": {"mean": 0.0}}
 
@@ -89,7 +91,9 @@ def test_deconvolved_band_limited_functions_are_unbiased(noise):
     )
     series = as_series(states + noise.sample(jax.random.key(0), states.shape), dt=1.0)
     mass, joint = eqx.filter_jit(
-        lambda series: deconvolve(spectrum_of(empirical_moments(series, nodes), nodes), nodes, noise)
+        lambda series: deconvolve(
+            spectrum_of(empirical_moments(series, nodes), nodes), nodes, noise
+        )
     )(series)
 
     def wave(x):
@@ -107,7 +111,7 @@ def test_gradient_matches_finite_differences():
     loss = jd.objective(jd.CIR, y, dt=0.25, noise=noise, method=jd.Contrast())
     z = np.array([0.2, -0.1, 0.1])
     differences = [(loss(z + e) - loss(z - e)) / 2e-4 for e in 1e-4 * np.eye(3)]
-    np.testing.assert_allclose(jax.grad(loss)(z), differences, rtol=1e-4)
+    np.testing.assert_allclose(quickly_jitted(jax.grad(loss))(z), differences, rtol=1e-4)
 
 
 def test_a_fit_is_differentiable_in_the_data(y):
@@ -116,7 +120,9 @@ def test_a_fit_is_differentiable_in_the_data(y):
 
     push = np.random.default_rng(0).normal(size=len(y))
     differences = (estimate(y + 1e-5 * push) - estimate(y - 1e-5 * push)) / 2e-5
-    np.testing.assert_allclose(jax.jacrev(estimate)(y) @ push, differences, rtol=5e-3)
+    np.testing.assert_allclose(
+        quickly_jitted(jax.jacrev(estimate))(y) @ push, differences, rtol=5e-3
+    )
 
 
 def test_the_grid_covers_a_heavy_tail_but_not_an_outlier():

@@ -1,7 +1,7 @@
 """What a fit by the likelihood chose and measured, as arrays that a batch can hold."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np

@@ -4,7 +4,7 @@ The kernel between the nodes is scaled to a Markov chain that keeps the speed me
 coarse the lattice, it is a proper process with the model's own stationary law.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp

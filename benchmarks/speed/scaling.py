@@ -1,6 +1,7 @@
 """Compilation, length, cores and memory. Each measurement has a process of its own."""
 
 import functools
+import os
 import tempfile
 
 import jax
@@ -15,8 +16,7 @@ from .clock import in_new_process, once, row, timed, with_peak
 
 def first_fits(name, method, y, cache=None):
     """The seconds of a first fit, and of 50 of other lengths after it."""
-    jax.config.update("jax_compilation_cache_dir", cache)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    os.environ["JAXDIFF_CACHE"] = cache or "off"
     fit = functools.partial(CASES[name].run, jd.fit, method=method)
     lengths = [] if cache else np.linspace(1000, 2000, 50, dtype=int)
     return once(lambda: fit(y))[0], once(lambda: [fit(y[:n]) for n in lengths])[0]

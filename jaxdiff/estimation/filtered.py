@@ -5,7 +5,7 @@ differentiate along `WIDTH` directions whatever the parameters are.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -28,7 +28,7 @@ from ..numerics.linear import solve_positive
 from ..numerics.optimise import WIDTH, Local, Mask, Vectors
 from ..numerics.sandwich import long_run_variance
 from ..numerics.stages import Stage, along, evaluate, push_forward
-from ..numerics.tracing import array_module, frozen, is_traced, on_host, possibly
+from ..numerics.tracing import array_module, for_all, frozen, is_traced, on_host, possibly
 from ..series import Series
 from ..transitions.chain import Lattice
 from .method import Criterion, Information
@@ -145,15 +145,17 @@ class Filtered(Criterion):
         used, dynamics, layout = self.filter.essentials(dynamics, self.layout)
         return used, self._system(dynamics, noise), self.series, layout, nodes
 
-    def value(self, z: Vectors, active: Mask, truncated: bool = False) -> Float[Array, " members"]:
+    def value(self, z: Vectors, active: Mask, truncated: Any = None) -> Float[Array, " members"]:
         model, noise = self.problem.at(z)
-        dynamics = evaluate(self._stages(model), model.values, active)
-        inputs = self._inputs(dynamics.truncated() if truncated else dynamics, noise, active)
+        stages = self._stages(model)
+        dynamics = evaluate(stages[:2], model.values, active)
+        dynamics = dynamics if truncated is None else dynamics.truncated(truncated)
+        inputs = self._inputs(evaluate(stages[2:], dynamics, active), noise, active)
         return -on_host(_loglik(active, self.filter.together, *inputs, work=self._work / WIDTH))
 
-    def _passes(self, z: Vectors, active: Mask, moves: np.ndarray, order: int) -> Iterator[Any]:
+    def _passes(self, z: Vectors, active: Mask, moves: np.ndarray, order: int) -> list[Any]:
         """The filter's derivatives of the first or second order, along a few `moves` at a time."""
-        (model, noise), inputs = self.problem.at(z), None
+        (model, noise), inputs = self.problem.at(z), []
         program, width = ((_scores, WIDTH), (_second_derivatives, _CURVES))[order - 1]
         stages, together, is_batch = self._stages(model), self.filter.together, len(z) > 1
         # A batch repays programs that do no more than its own parameters need.
@@ -161,13 +163,16 @@ class Filtered(Criterion):
             width = len(moves)
         noise_moves = self.problem.space.is_noise.any() or not (is_batch or noise is None)
         moves = np.pad(moves, ((0, -len(moves) % width), (0, 0)))
-        for group in moves.reshape(-1, width, z.shape[1]):
+
+        def run(group: Array) -> Any:
             in_model, in_noise = ((v, 0 * v)[:order] for v in self.problem.directions(z, group))
             dynamics, *jets = push_forward(stages, active, model.values, *in_model)
-            inputs = inputs or self._inputs(dynamics, noise, active)
+            inputs[:] = inputs or self._inputs(dynamics, noise, active)
             jets = [self.filter.essentials(jet, self.layout)[1] for jet in jets]
             jets = list(zip(jets, in_noise if noise_moves else [None] * order, strict=True))
-            yield program(active, together, *inputs, jets, work=self._work)
+            return program(active, together, *inputs, jets, work=self._work)
+
+        return for_all(run, moves.reshape(-1, width, z.shape[1]), z, active, self)
 
     def _scores(self, z: Vectors, active: Mask) -> tuple[Local, tuple[Array, ...]]:
         size = z.shape[1]
@@ -181,7 +186,7 @@ class Filtered(Criterion):
         """In the parameters' own values, scaled to `z`; by polarisation of pairs."""
         size, pairs = z.shape[1], np.triu_indices(z.shape[1])
         moves = np.maximum(*(np.eye(size)[side] for side in pairs))
-        found = on_host(list(self._passes(z, active, moves, 2)))
+        found = on_host(self._passes(z, active, moves, 2))
         places = np.zeros((size, size), int)
         places[pairs] = places[pairs[::-1]] = np.arange(len(moves))
         both = -array_module(found).concatenate(found, axis=1)[:, places]

@@ -162,7 +162,7 @@ class NegativeLoglik(Filtered):
         # Where no lattice carries the steps, the expansion's last terms bound its error.
         bound, bounded = xp.zeros(len(z)), np.zeros(len(z), bool)
         if self.ladder.exact and not self.filter.lattice and possibly(active):
-            bound = xp.abs(still.value(z, active, truncated=True) - value)
+            bound = xp.abs(still.value(z, active, truncated=active) - value)
             bounded = active & ((xp is not np) | (bound <= tolerance / 2))
         if xp is np:
             checks = _grouped(
@@ -174,12 +174,13 @@ class NegativeLoglik(Filtered):
         else:
             check = self.filter.doubled()
             checks = {} if check == self.filter else {check: active}
-        changes = {}
+        # So they do where no lattice resolves a step, and the check then goes without them.
+        changes, unaided = {}, active & self._has_idle_lattice(z)
         for check, members in checks.items():
-            change = xp.abs(still.placed(check, z, members).value(z, members) - value)
+            change = xp.abs(still.placed(check, z, members).value(z, members, unaided) - value)
             changes[check] = xp.where(members, xp.where(xp.isnan(change), np.inf, change), 0.0)
         error = sum(changes.values(), xp.where(bounded, bound, 0.0))
-        error = xp.where(active & self._is_blind(z), xp.maximum(error, 2 * tolerance), error)
+        error = xp.where(active & self._too_narrow(z), xp.maximum(error, 2 * tolerance), error)
         if xp is not np:
             return error, {rung: error > tolerance for rung in self.ladder.after(self.filter)}
 
@@ -208,10 +209,9 @@ class NegativeLoglik(Filtered):
         narrowing = self.problem.level(self.origin) / self.problem.level(z)
         return nodes_needed(self.survey, narrowing) > _OUTGROWN * self.filter.nodes
 
-    def _is_blind(self, z: Vectors) -> Any:
-        """Whether doubling is no check, since neither size resolves the noise, or the step."""
+    def _has_idle_lattice(self, z: Vectors) -> Any:
         if isinstance(self.filter, PointMass) or not self.filter.lattice:
-            return self._too_narrow(z)
+            return False
         needed = lattice_needed(frozen(self.survey), self.filter.walls, self.filter.parts)
         return needed > (2 * self.filter.lattice if is_traced(needed, z) else MOST_NODES)
 

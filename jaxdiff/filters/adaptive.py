@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from ..models.domain import from_line
 from ..numerics.compiling import for_active
 from ..numerics.stages import Stage
-from ..numerics.tracing import array_module, frozen, select
+from ..numerics.tracing import array_module, frozen, is_traced, select
 from ..series import Series
 from ..transitions.lamperti import Walls
 from ..transitions.tabulated import StepTable
@@ -78,7 +78,9 @@ class Adaptive(Filter):
         return dataclasses.replace(self, nodes=max(2 * self.nodes, 32))
 
     def arrange(self, series: Series) -> Series:
-        return series if series.is_complete else series.only(series.mask)
+        # A traced series seldom has gaps, and closing them would cost it the table of its one step.
+        is_kept = series.is_complete or (is_traced(series) and self.nodes > 1)
+        return series if is_kept else series.only(series.mask)
 
     def stages(self, series: Series, layout: Layout, stationary: Array) -> list[Stage]:
         step = frozen(series.dt) / self.parts

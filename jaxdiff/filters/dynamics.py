@@ -1,8 +1,7 @@
 """From a model's tables to what the point-mass filters read, in stages that they all share."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 from jaxtyping import Array, Float
 
 from ..models.table import Table
@@ -20,10 +19,9 @@ class Dynamics(NamedTuple):
     normaliser: Float[Array, ""]
     chain: MarkovChain | StepTable | None = None
 
-    def truncated(self) -> Self:
-        """Without the last order of the short-time expansion."""
-        lamperti = self.lamperti._replace(last_order=np.zeros(np.shape(self.normaliser)))
-        return self._replace(lamperti=lamperti)
+    def truncated(self, members: Any) -> Self:
+        """For a batch: without the last order of the short-time expansion, in some members."""
+        return self._replace(lamperti=self.lamperti._replace(last_order=1.0 - members))
 
     def without_expansion(self) -> Self:
         """All that is still needed once a chain or a table holds the steps: no walls, for one."""

@@ -115,15 +115,12 @@ class Ladder(NamedTuple):
 
     @property
     def fixed(self) -> list[Numerical]:
-        """For a traced call, which must compile every filter that it may need: a few, in order."""
+        """For a traced call, which must compile every filter that it may need: two at most."""
         walls, nodes = self.bounded, (32 if self.smooth else 64) if self.noisy else 1
         rungs: list[Numerical] = [PointMass(64, walls)] * (self.smooth and self.exact)
-        lattices = (0, _MOST["lattice"]) if self.exact else (0,)
-        return rungs + [Adaptive(nodes, lattice, walls=walls) for lattice in lattices]
+        # A lattice that cannot resolve the step gives way to the expansion.
+        return [*rungs, Adaptive(nodes, _MOST["lattice"] * self.exact, walls=walls)]
 
     def after(self, current: Numerical) -> list[Numerical]:
-        """The next of the `fixed` filters, if any; after one that a user gave, the likest."""
-        if current in self.fixed:
-            return self.fixed[self.fixed.index(current) + 1 :][:1]
-        alike = [f for f in self.fixed[-2:] if bool(f.lattice) == bool(current.lattice)]
-        return [f for f in alike[-1:] if f.cost > current.cost]
+        """The last of the `fixed` filters, unless `current` is as fine."""
+        return [rung for rung in self.fixed[-1:] if rung.cost > current.cost]

@@ -233,7 +233,7 @@ class Rows(NamedTuple):
         powers = jnp.stack([((dt / widened - 1) / 2) ** m for m in range(_SHARPENING + 1)])
         square, factor = residual**2 * (1 / widened), 0.0
         # Many steps' sds away the correction means nothing, and must not outgrow the wider law.
-        far = residual**2 > _FAR**2 * dt
+        far = (widened > dt) & (residual**2 > _FAR**2 * dt)
         correction = jnp.where(far, jnp.minimum(correction, _FAR + square / 3), correction)
         for coefficient in jnp.tensordot(_SHARPENERS.T[::-1], powers, 1):
             factor = factor * square + coefficient

@@ -79,8 +79,11 @@ class Smoother(NamedTuple):
                 self._at(values, before) for values in (edges.u, whole_drift, stiffness)
             )
             decay = jnp.clip(slope * series.gaps, -10.0, 0.0)
-            offset = drift * series.gaps * exprel(decay) - jnp.expm1(decay) * u
-            variance = series.gaps * exprel(2 * jnp.maximum(decay, -2.0)) + least
+            move = drift * series.gaps * exprel(jnp.minimum(slope * series.gaps, 0.0))
+            offset = move - jnp.expm1(decay) * u
+            # Down from a hilltop, the move itself is in doubt.
+            doubt = move * jnp.clip(slope * series.gaps, 0.0, 1.0)
+            variance = series.gaps * exprel(2 * jnp.maximum(decay, -2.0)) + doubt**2 + least
 
             def laws(decay: Rows) -> tuple[Normal, Normal]:
                 known = Step(jnp.exp(decay), offset, variance), last.evidence, series.first

@@ -98,3 +98,11 @@ def in_turn(
 
     stacked = jax.lax.scan(body, state, length=most)[1]
     return [eqx.combine(jax.tree.map(lambda a, i=i: a[i], stacked), *rest) for i in range(most)]
+
+
+def for_all(function: Callable, rows: np.ndarray, *reads: PyTree) -> list[Any]:
+    """The function of each row. A trace holds it once."""
+    if len(rows) == 1 or not is_traced(reads):
+        return [function(row) for row in rows]
+    stacked = jax.lax.map(function, rows)
+    return [jax.tree.map(lambda a, i=i: a[i], stacked) for i in range(len(rows))]

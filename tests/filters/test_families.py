@@ -131,7 +131,7 @@ def test_double_well_matches_a_fine_grid(well_chain, used, law, dt, sd, stationa
 
 
 @pytest.mark.parametrize("sigma", [1.7, 2.7])
-@pytest.mark.parametrize("used", [PointMass(256, LOW), Adaptive(32, 64, walls=LOW)], ids=str)
+@pytest.mark.parametrize("used", [PointMass(256, LOW), Adaptive(64, 128, walls=LOW)], ids=str)
 def test_cir_that_breaks_fellers_condition(used, sigma):
     rng = np.random.default_rng(5)
     y = cir_path(sigma, 0.25, ROWS, rng) + rng.normal(0, 0.1 if sigma < 2 else 0.3, ROWS)

@@ -83,8 +83,9 @@ def test_what_no_filter_resolves_is_a_status_or_nan(monkeypatch):
         {"dt": 0.02, "noise": jd.Gaussian(0.8), "method": starting_from(Adaptive(8))},
     )
     with pytest.warns(jd.ConvergenceWarning, match="too coarse"):
-        assert jd.fit(UserOU, y, **options).status == jd.Status.UNRESOLVED
-    assert np.isnan(jd.log_likelihood(UserOU(1.0, 1.0), y, **options))
+        fit = jd.fit(UserOU, y, **options)
+    assert fit.status == jd.Status.UNRESOLVED
+    assert np.isnan(jd.log_likelihood(fit.model, y, **options))
 
 
 def test_a_traced_fit_climbs_as_an_eager_one_does():

@@ -66,11 +66,9 @@ def _from_tables(
 ) -> tuple[Any, Any]:
     """`function(tables, *args)` at the estimate, and its slopes, by a program for all models."""
     model, meshes, args = broadcast((Formulas.of(fit.model), meshes, args), 1)
-    stages, places, slopes = (
-        [Stage(tables, (model, meshes)), Stage(function, args)],
-        fit.space.places,
-        [],
-    )
+    stages = [Stage(tables, (model, meshes)), Stage(function, args)]
+    places = fit.space.places
+    slopes = []
     for first in range(0, len(places), WIDTH):
         chosen = np.append(places, [-1] * WIDTH)[first : first + WIDTH]
         directions = 1.0 * (chosen[None, :, None] == np.arange(model.values.shape[1]))
@@ -164,11 +162,9 @@ def first_passage_time(
             f"The level {target} and the start {start} must both lie strictly inside the model's "
             f"domain, {tuple(map(float, fit.model.domain))}."
         )
-    support, value, slopes = (
-        fit.model.support,
-        np.zeros(ends.shape[1:]),
-        np.zeros((*ends.shape[1:], len(fit.names))),
-    )
+    support = fit.model.support
+    value = np.zeros(ends.shape[1:])
+    slopes = np.zeros((*ends.shape[1:], len(fit.names)))
     line = to_line(support.ends, ends)
     for index in np.ndindex(value.shape):
         if np.ptp(pair := line[:, *index]):

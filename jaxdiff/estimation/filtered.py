@@ -90,10 +90,8 @@ class Filtered(Criterion):
             extent, (line, widths, spacing), asked = on_host(
                 _survey(active, 1, *inputs, limits, *sizes)
             )
-            nodes, longest = (
-                slice(resolution.lattice),
-                frozen(series.gaps).max(-1) / resolution.parts,
-            )
+            nodes = slice(resolution.lattice)
+            longest = frozen(series.gaps).max(-1) / resolution.parts
             lattice = Lattice.of(
                 line[:, nodes],
                 widths[:, nodes],
@@ -155,7 +153,8 @@ class Filtered(Criterion):
 
     def _passes(self, z: Vectors, active: Mask, moves: np.ndarray, order: int) -> list[Any]:
         """The filter's derivatives of the first or second order, along a few `moves` at a time."""
-        (model, noise), inputs = self.problem.at(z), []
+        model, noise = self.problem.at(z)
+        placed: list[tuple] = []  # for the first pass, and the same for the rest
         program, width = ((_scores, WIDTH), (_second_derivatives, _CURVES))[order - 1]
         stages, together, is_batch = self._stages(model), self.filter.together, len(z) > 1
         # A batch repays programs that do no more than its own parameters need.
@@ -164,13 +163,14 @@ class Filtered(Criterion):
         noise_moves = self.problem.space.is_noise.any() or not (is_batch or noise is None)
         moves = np.pad(moves, ((0, -len(moves) % width), (0, 0)))
 
-        def run(group: Array) -> Any:
+        def run(group: Any) -> Any:
             in_model, in_noise = ((v, 0 * v)[:order] for v in self.problem.directions(z, group))
             dynamics, *jets = push_forward(stages, active, model.values, *in_model)
-            inputs[:] = inputs or self._inputs(dynamics, noise, active)
+            if not placed or is_traced(group):
+                placed[:] = [self._inputs(dynamics, noise, active)]
             jets = [self.filter.essentials(jet, self.layout)[1] for jet in jets]
             jets = list(zip(jets, in_noise if noise_moves else [None] * order, strict=True))
-            return program(active, together, *inputs, jets, work=self._work)
+            return program(active, together, *placed[0], jets, work=self._work)
 
         return for_all(run, moves.reshape(-1, width, z.shape[1]), z, active, self)
 
@@ -200,12 +200,10 @@ class Filtered(Criterion):
         return self._information(z, *self._scores(z, active), active)
 
     def _information(self, z: Vectors, local: Local, scores: tuple, wanted: Mask) -> Information:
-        problem, size, (value, grad, outer), xp = (
-            self.problem,
-            z.shape[1],
-            local,
-            array_module(local, wanted),
-        )
+        problem = self.problem
+        size = z.shape[1]
+        value, grad, outer = local
+        xp = array_module(local, wanted)
         variance, regular = on_host(_score_variance(wanted, 1, scores, self.series.mask))
         # Where the scores show a flat direction, as in a network, the Hessian would only blur it.
         wanted, hessian = wanted & regular, outer
@@ -224,21 +222,8 @@ class Filtered(Criterion):
         here = self.placed(self.filter.for_states(), z, active, for_states=True)
         (model, noise), series = self.problem.at(z), take(self.problem.series, 0)
         system = here._system(evaluate(here._stages(model), model.values, active), noise)
-        laws = take(
-            on_host(
-                _posterior(
-                    active,
-                    1,
-                    here.filter,
-                    system,
-                    here.series,
-                    here.layout,
-                    levels[None],
-                    work=here._work / 2,
-                )
-            ),
-            0,
-        )
+        inputs = here.filter, system, here.series, here.layout, levels[None]
+        laws = take(on_host(_posterior(active, 1, *inputs, work=here._work / 2)), 0)
         begun = series.mask | ~series.first
         filtered, smoothed = jax.tree.map(
             lambda values: np.where(begun, values.T, np.nan).T, laws[:2]

@@ -103,10 +103,8 @@ class ParameterSpace(eqx.Module):
 
     def held(self) -> Self:
         """The space in which nothing is free."""
-        slots, nothing = (
-            tuple(slot._replace(free=False) for slot in self.slots),
-            self.origin[..., :0],
-        )
+        slots = tuple(slot._replace(free=False) for slot in self.slots)
+        nothing = self.origin[..., :0]
         return dataclasses.replace(self, origin=nothing, scale=nothing, slots=slots)
 
     @property

@@ -174,10 +174,8 @@ def _fit_variogram(
     # A known level is one more point, at no lag. This sample's own noise differs a little from it,
     # and when noise dominates, that difference would pass for fast dynamics.
     unknown, known = jnp.isnan(noise_sd), 2 * jnp.nan_to_num(noise_sd) ** 2 / unit
-    target, weights = (
-        jnp.append(target, known),
-        jnp.append(weights, ~unknown * 0.25 / (known + 1e-3) ** 2),
-    )
+    target = jnp.append(target, known)
+    weights = jnp.append(weights, ~unknown * 0.25 / (known + 1e-3) ** 2)
     shapes = jnp.pad(shapes, ((0, 0), (0, 1)))
     weights /= weights.sum()
 

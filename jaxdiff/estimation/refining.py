@@ -87,10 +87,8 @@ class NegativeLoglik(Filtered):
     @property
     def ladder(self) -> Ladder:
         model, noise = self.problem.space.template
-        smooth, exact = (
-            noise is not None and noise.is_smooth,
-            isinstance(self.method.transition, Exact),
-        )
+        smooth = noise is not None and noise.is_smooth
+        exact = isinstance(self.method.transition, Exact)
         return Ladder(noise is not None, smooth, exact, model.support.bounded)
 
     @property
@@ -141,21 +139,17 @@ class NegativeLoglik(Filtered):
                 error, further = placed.measure(frozen(z), frozen(value), members, slack)
                 loss = xp.where(members & (error <= slack * self.tolerance), value, loss)
             leaving: Any = functools.reduce(xp.logical_or, further.values(), np.zeros(len(z), bool))
-            settled, pending = (
-                merged(settled, restricted({used: members}, ~leaving)),
-                merged(pending, further),
-            )
+            settled = merged(settled, restricted({used: members}, ~leaving))
+            pending = merged(pending, further)
         return settled, loss
 
     def measure(
         self, z: Vectors, value: Array, active: Mask, slack: float = 1.0
     ) -> tuple[Array, Schedule]:
         """How far finer filters move the loss, and which follows where that is too far."""
-        xp, tolerance, still = (
-            array_module(self, z, value, active),
-            slack * frozen(self.tolerance),
-            frozen(self),
-        )
+        xp = array_module(self, z, value, active)
+        tolerance = slack * frozen(self.tolerance)
+        still = frozen(self)
         active = active & xp.isfinite(value)
         if isinstance(self.filter, Kalman):
             return xp.zeros(len(z)), {}

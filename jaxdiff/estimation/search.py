@@ -69,8 +69,9 @@ def descend(
     A minimum that does not get below `to_beat` is left without its Hessian.
     """
     problem, pending = criterion.problem, criterion.first(z, active)
+    count = problem.series.count
     # The wide errors of a short series call for a smaller share of them.
-    tolerance = array_module(problem.series).minimum(5e-8 * problem.series.count, TOLERANCE)
+    tolerance = array_module(count).clip((count / 45_000) ** 2, 5e-6, TOLERANCE)
     outcome, ended = None, Schedule()
     steps: Any = np.zeros(len(z), int)
     rounds: Any = np.zeros(len(z), int)
@@ -87,7 +88,7 @@ def descend(
                 free=free,
                 tolerance=tolerance,
                 optimizer=optimizer,
-                count=problem.series.count,
+                count=count,
             )
             z, steps = select(members, minimum.z, z), steps + minimum.steps
         assessment, further = criterion.assess(minimum, members, minimum.value < to_beat, free)

@@ -58,11 +58,9 @@ class Solution(eqx.Module):
     @classmethod
     def of(cls, problem: Problem, outcome: Outcome, asked: Method, cov_kind: str) -> Self:
         """The end of a search, for a batch and without its data."""
-        (minimum, (information, status, method)), space, xp = (
-            outcome,
-            problem.space,
-            array_module(problem, outcome),
-        )
+        (minimum, (information, status, method)) = outcome
+        space = problem.space
+        xp = array_module(problem, outcome)
         size, slopes = len(space.names), space.slopes(minimum.z)
         # Against an end of its range, a parameter can be well determined though its z is not.
         units = xp.where(space.is_level, 1.0, xp.minimum(slopes / space.slopes(problem.start), 1.0))
@@ -76,10 +74,8 @@ class Solution(eqx.Module):
         )
         inputs = jax.tree.map(lambda a: padded(a, a.ndim - 1) if a.ndim > 1 else a, inputs)
         cov, undetermined, at_zero, errors = on_host(_covariance(*inputs))
-        cov, (undetermined, at_zero, errors) = (
-            cov[:, :size, :size],
-            (a[:, :size] for a in (undetermined, at_zero, errors)),
-        )
+        cov = cov[:, :size, :size]
+        undetermined, at_zero, errors = (a[:, :size] for a in (undetermined, at_zero, errors))
 
         feasible, values = xp.isfinite(minimum.value), space.values(minimum.z)
         code = first_fault(

@@ -80,10 +80,8 @@ class Misfit(Loss):
 
     def residuals(self, z: Vectors) -> tuple[Array, Float[Array, "members rows p"], Array]:
         """The residuals, their slopes in `z`, and the ends of the domain."""
-        own, (values, slopes) = (
-            ~self.space.is_noise,
-            constrain(self.space.ends, self.space.origin + self.space.scale * z),
-        )
+        own = ~self.space.is_noise
+        values, slopes = constrain(self.space.ends, self.space.origin + self.space.scale * z)
         places = self.space.places * own
         model = self.model.replaced(places[own], values[:, own])
         residuals, jacobian, ends = on_host(_residuals(model, self.curves))
@@ -107,9 +105,9 @@ class Misfit(Loss):
 
     def quickened(self, z: Vectors) -> Vectors:
         """The change of `z` that multiplies the drift and the squared volatility alike, by e."""
-        (r, jacobian, _), (target, precision) = (
-            self.at(z),
-            (a.reshape(len(z), -1) for a in (self.curves.target, self.curves.precision)),
+        r, jacobian, _ = self.at(z)
+        target, precision = (
+            a.reshape(len(z), -1) for a in (self.curves.target, self.curves.precision)
         )
         xp = array_module(r, target)
         change = xp.where(
@@ -169,11 +167,9 @@ def _ranges(space: ParameterSpace) -> Float[np.ndarray, "2 size"]:
 
 
 def _search(misfit: Misfit, pilot: Pilot, given: Vectors, active: Mask) -> Vectors:
-    space, size, xp = (
-        misfit.space,
-        misfit.model.values.shape[1],
-        array_module(misfit, pilot, active),
-    )
+    space = misfit.space
+    size = misfit.model.values.shape[1]
+    xp = array_module(misfit, pilot, active)
     is_scalar = np.repeat(
         [slot.shape == () for slot in space.slots], [math.prod(s.shape) for s in space.slots]
     )

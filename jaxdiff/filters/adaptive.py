@@ -111,10 +111,8 @@ class Adaptive(Filter):
     ) -> Nodes | None:
         if self.nodes == 1:
             return None
-        windows, sizes = (
-            self.windows(system, series, active, self.depth)[0],
-            (self.nodes, self.parts, *self.walls),
-        )
+        windows = self.windows(system, series, active, self.depth)[0]
+        sizes = (self.nodes, self.parts, *self.walls)
         return _nodes(
             active,
             1,
@@ -134,10 +132,8 @@ class Adaptive(Filter):
         self, system: StateSpace, series: Series, layout: Layout, levels: Array
     ) -> Posterior:
         series = _subdivided(series, self.parts)
-        rows, smoother = (
-            Rows.of(self.nodes, self.walls, system, series, layout),
-            Smoother(system, series),
-        )
+        rows = Rows.of(self.nodes, self.walls, system, series, layout)
+        smoother = Smoother(system, series)
         windows, predicted = smoother.smooth(self.depth, 4)
         both = jax.tree.map(
             lambda *pair: jnp.stack(pair), windows, smoother.tilt(predicted, self.depth)[0]
@@ -163,10 +159,8 @@ class Adaptive(Filter):
             marginals = jax.vmap(lambda laws: select(series.mask, known, laws))(marginals)
         smoothed, filtered = (jax.tree.map(lambda a, i=i: a[i], marginals) for i in range(2))
 
-        span, peak = (
-            smoother.span(predicted, 30.0),
-            windows.peak if system.noise is not None else windows.mean,
-        )
+        span = smoother.span(predicted, 30.0)
+        peak = windows.peak if system.noise is not None else windows.mean
         margin = jnp.ptp(span, axis=1) / 8  # keeps an outlier's tail in view
         ends = jnp.stack(
             [jnp.minimum(span[:, 0], peak - margin), jnp.maximum(span[:, 1], peak + margin)], axis=1

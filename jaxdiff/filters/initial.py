@@ -58,10 +58,8 @@ def is_plausible(
         (seen & (ahead * rate < 0.1)).at[:, 0].set(True), (scale[:, :1] / scale) ** 2, 0.0
     )
     total = precisions.sum(1, keepdims=True)
-    level, error = (
-        (precisions * signal).sum(1, keepdims=True) / total,
-        scale[:, :1] / jnp.sqrt(total),
-    )
+    level = (precisions * signal).sum(1, keepdims=True) / total
+    error = scale[:, :1] / jnp.sqrt(total)
 
     speed = SpeedMeasure.of(wide, jnp.round(wide.mesh.position(wide.mesh.span[0])))
     ranks = ndtr((level - wide.x[::2]) / error) @ jnp.exp(speed.log_mass - speed.log_total)

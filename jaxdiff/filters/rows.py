@@ -100,17 +100,13 @@ class Rows(NamedTuple):
                 return moved / scale, (moved / scale, scale)
 
             if nodes is None:  # each state is known, so the steps are independent
-                masses, gains = (
-                    jnp.ones((len(rows), 1)),
-                    jnp.log(jax.vmap(self._move, (None, 0, 0))(mass, *steps)[:, 0]),
-                )
+                masses = jnp.ones((len(rows), 1))
+                gains = jnp.log(jax.vmap(self._move, (None, 0, 0))(mass, *steps)[:, 0])
             else:
                 masses, scales = jax.lax.scan(advance, mass, steps)[1]
                 totals = masses.sum(1)
-                masses, gains = (
-                    masses / totals[:, None],
-                    jnp.log(scales) + jnp.diff(jnp.log(totals), prepend=0.0),
-                )
+                masses = masses / totals[:, None]
+                gains = jnp.log(scales) + jnp.diff(jnp.log(totals), prepend=0.0)
             # The smoother needs a first row's weights even where its term does not count.
             counts = ~first | (seen & stationary) | ((nudge is not None) & (rows < series.length))
             return masses[-1], (jnp.where(counts, gains + shift, 0.0), masses)
@@ -128,17 +124,10 @@ class Rows(NamedTuple):
             before, size = jnp.maximum(rows - 1, 0), 2 * self.size
             start, _, _, spacing = self._weighted(nodes, before)
             over = rule(
-                lamperti,
-                self.walls,
-                at_rows(whole, rows),
-                jnp.zeros(len(rows), bool),
-                size,
-                depth,
+                lamperti, self.walls, at_rows(whole, rows), jnp.zeros(len(rows), bool), size, depth
             )
-            end, (y, inputs) = (
-                lamperti.at(over.line),
-                column(at_rows((series.values, series.inputs), rows)),
-            )
+            end = lamperti.at(over.line)
+            y, inputs = column(at_rows((series.values, series.inputs), rows))
             log_weights, first = jnp.log(over.widths) + end.log_pace, jnp.zeros(len(rows), bool)
             steps = self._steps(
                 start, end, log_weights, at_rows(series.gaps, rows), spacing, first, 0 * end.u
@@ -171,10 +160,8 @@ class Rows(NamedTuple):
             line, widths = nodes.following(observation, y, ends)
             spacing = nodes.spacing
         sites, (x, slope) = lamperti.at(line), from_line(ends, line)
-        log_volatility, log_widths = (
-            jnp.log(slope) - sites.log_pace,
-            jnp.log(widths) + sites.log_pace,
-        )
+        log_volatility = jnp.log(slope) - sites.log_pace
+        log_widths = jnp.log(widths) + sites.log_pace
         if observation is None:
             weights = -log_volatility - np.log(line.shape[1])
         else:

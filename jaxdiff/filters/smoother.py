@@ -136,11 +136,9 @@ class Smoother(NamedTuple):
 
     def tilt(self, prior: Normal, depth: Any) -> tuple[Windows, Normal]:
         """Windows for the product of `prior` and each observation's density, and its moments."""
-        observation, ends, extent = (
-            self.system.observation,
-            self.lamperti.table.ends,
-            self.lamperti.extent,
-        )
+        observation = self.system.observation
+        ends = self.lamperti.table.ends
+        extent = self.lamperti.extent
         reaches: Any = (
             None if observation is None else (observation.reach(depth), observation.reach(_SUPPORT))
         )

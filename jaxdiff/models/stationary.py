@@ -59,12 +59,10 @@ class StationaryLaw(eqx.Module):
     def __init__(self, table: Table, model: Any = None) -> None:
         """Without the `model`, the density is zero beyond the table."""
         speed = SpeedMeasure.of(table, 0, _CLIFF)
-        self.exists, self.nodes, self._table, self._model = (
-            speed.is_finite,
-            table.x[::2],
-            table,
-            model,
-        )
+        self.exists = speed.is_finite
+        self.nodes = table.x[::2]
+        self._table = table
+        self._model = model
         total = jnp.where(self.exists, speed.log_total, jnp.nan)
         self.weights, self._log_density = jnp.exp(speed.log_mass - total), speed.log_density - total
 

@@ -102,10 +102,8 @@ class MomentFilter(eqx.Module):
         cell = jnp.clip(self.axis.to_unit(x) * cells, 0, cells - 1).astype(jnp.int32)
         left, right = self.nodes[cell], self.nodes[cell + 1]
         fraction = jnp.clip((x - left) / (right - left), 0.0, 1.0)
-        below, above = (
-            dynamics.cumulants[row.horizon, cell],
-            dynamics.cumulants[row.horizon, cell + 1],
-        )
+        below = dynamics.cumulants[row.horizon, cell]
+        above = dynamics.cumulants[row.horizon, cell + 1]
         rates = below + fraction[:, None] * (above - below)
         shift, spread, third, fourth = row.gap * rates.T
 

@@ -157,10 +157,8 @@ class Program:
             outputs, self.result = split(self.function(*self.signature.filled(arrays)))
             return outputs
 
-        flat.__name__, there = (
-            self.function.__name__,
-            jax.sharding.SingleDeviceSharding(self.device),
-        )
+        flat.__name__ = self.function.__name__
+        there = jax.sharding.SingleDeviceSharding(self.device)
         shapes = (jax.ShapeDtypeStruct(*shape, sharding=there) for shape in self.signature.shapes)
         return self.lowered or jax.jit(flat).lower(*shapes)
 

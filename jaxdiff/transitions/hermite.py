@@ -110,10 +110,8 @@ class Hermite(Transition):
         return norm.pdf(z) * (jnp.stack(_hermite_polynomials(z, order + 1)) @ series.eta) / width
 
     def kernel(self, lamperti: Lamperti, bounded: Walls, longest: Array) -> Kernel:
-        order, model = (
-            _KERNEL_ORDER if self.order is None else self.order,
-            Tabulated(lamperti.table, bounded),
-        )
+        order = _KERNEL_ORDER if self.order is None else self.order
+        model = Tabulated(lamperti.table, bounded)
         low, high = from_line(lamperti.table.ends, lamperti.extent)[0]
         grid = SpectralGrid.over(model.support, low, high, _DENSITY_NODES, margin=0.01)
         # The coefficients are smooth in the root of the time, so a few times serve for every step.

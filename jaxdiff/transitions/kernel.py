@@ -34,10 +34,8 @@ class Kernel(eqx.Module):
 
     def short_step(self, start: Sites, end: Sites, dt: Array) -> tuple[Values, Values]:
         last = self.lamperti.last_order
-        (level, bend, pull), (end_level, end_bend, end_pull) = (
-            _terms(start, dt, last),
-            _terms(end, dt, last),
-        )
+        level, bend, pull = _terms(start, dt, last)
+        end_level, end_bend, end_pull = _terms(end, dt, last)
         move, shift = end.u - start.u, start.drift * dt
         tilt = (
             dt / 10 * (end.potential[1] - start.potential[1])

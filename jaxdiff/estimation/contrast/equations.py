@@ -116,10 +116,8 @@ def best_instruments(comparison: Comparison, pilot: Pilot, z: Vector) -> Instrum
     """The best combination, near `z`, of each lag's equations for the model and for the noise."""
     psi, slopes = with_slopes(lambda z: comparison.predicted(z).value, z)
     nodes, is_noise = comparison.nodes, comparison.space.is_noise
-    v, gradient = (
-        nodes.v.values,
-        jnp.asarray(jnp.gradient(psi, axis=-1)) / (nodes.x[1] - nodes.x[0]),
-    )
+    v = nodes.v.values
+    gradient = jnp.asarray(jnp.gradient(psi, axis=-1)) / (nodes.x[1] - nodes.x[0])
     # What the residual gains as the noise variance does, if the state is about normal.
     score = (pilot.centre - nodes.x) / pilot.spread**2
     blur = v**2 * psi - 1j * v * gradient - score * (gradient + 1j * v * psi)

@@ -90,9 +90,7 @@ def covariance(
 
     grouped = _map_blocks(scores, series, nodes).swapaxes(1, 2)  # after, so that sums vectorise
     total = long_run_variance(
-        grouped.reshape(-1, grouped.shape[-1]),
-        series.length / group,
-        -(-nodes.memory // group),
+        grouped.reshape(-1, grouped.shape[-1]), series.length / group, -(-nodes.memory // group)
     )
     return total / series.count**2
 

@@ -150,9 +150,7 @@ def place_nodes(
     model = problem.space.unpack(problem.start)[0]
     within = reach(model, model.support.clip(jnp.array([low, high]), edge / 10), times.max())
     least, most = jnp.clip(
-        pilot.extremes,
-        jnp.minimum(low, within[0]),
-        jnp.maximum(high, within[1]),
+        pilot.extremes, jnp.minimum(low, within[0]), jnp.maximum(high, within[1])
     )
     span = jnp.array(
         [jnp.minimum(window[0] - 1.5 * edge, least), jnp.maximum(window[1] + 1.5 * edge, most)]

@@ -28,13 +28,16 @@ from ..numerics.linear import solve_positive
 from ..numerics.optimise import WIDTH, Local, Mask, Vectors
 from ..numerics.sandwich import long_run_variance
 from ..numerics.stages import Stage, along, evaluate, push_forward
-from ..numerics.tracing import array_module, for_all, frozen, is_traced, on_host, possibly
+from ..numerics.tracing import array_module, for_all, frozen, is_traced, on_host, possibly, select
 from ..series import Series
 from ..transitions.chain import Lattice
 from .method import Criterion, Information
 from .problem import Problem
 
 _CURVES = 3  # second derivatives in one pass: two or three parameters then waste none
+_MUCH = 5e7  # multiplications in a pass, which then takes a good part of a second
+# An error for each row. The quadrature's second derivatives err some 250 times as much: by 0.5%.
+_NEARLY = 2e-5
 
 
 class Filtered(Criterion):
@@ -193,6 +196,15 @@ class Filtered(Criterion):
         own = both.diagonal(0, 1, 2)
         return (both * (1 + 3 * np.eye(size)) - own[:, None] - own[..., None]) / 2
 
+    def _for_hessian(self, z: Vectors, value: Array, wanted: Mask) -> list[tuple[Self, Mask]]:
+        """Where much work is at stake, a lighter filter takes the members it nearly resolves."""
+        lighter = self.filter.lighter()
+        if lighter is None or is_traced(z, wanted, self) or self._work * wanted.sum() < _MUCH:
+            return [(self, wanted)]
+        other = self.placed(lighter, z, wanted)
+        near = abs(other.value(z, wanted) - value) < _NEARLY * self.problem.series.count
+        return [(other, wanted & near), (self, wanted & ~near)]
+
     def local(self, z: Vectors, active: Mask) -> Local:
         return self._scores(z, active)[0]
 
@@ -203,15 +215,13 @@ class Filtered(Criterion):
         problem = self.problem
         size = z.shape[1]
         value, grad, outer = local
-        xp = array_module(local, wanted)
         variance, regular = on_host(_score_variance(wanted, 1, scores, self.series.mask))
         # Where the scores show a flat direction, as in a network, the Hessian would only blur it.
         wanted, hessian = wanted & regular, outer
-        if possibly(wanted):
-            second = (
-                self._hessian(z, wanted) - np.eye(size) * (grad * (problem.powers == 2))[:, None]
-            )
-            hessian = xp.where(wanted[:, None, None], second, outer)
+        for criterion, members in self._for_hessian(z, value, wanted):
+            if possibly(members):
+                bend = np.eye(size) * (grad * (problem.powers == 2))[:, None]
+                hessian = select(members, criterion._hessian(z, members) - bend, hessian)
         # A few dozen scores cannot measure their own variance, so the model's counts as well.
         trust = problem.series.count / (problem.series.count + 5 * size)
         return Information(value, grad, outer, hessian, variance[:, :size, :size], trust)

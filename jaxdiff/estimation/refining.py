@@ -71,14 +71,8 @@ class NegativeLoglik(Filtered):
             pooled = xp is not np or bool((series.first & series.mask).sum(1).max() > 1)
             found = _plausible(active, 1, wide, noise, frozen(series), problem.pilot.rate, pooled)
             return dataclasses.replace(self, stationary=on_host(found))
-        is_one_fit = (
-            method.found is None
-            and problem.space.names
-            and len(active) == 1
-            and xp is np
-            and active[0]
-        )
-        if is_one_fit and not _has_stationary_law(wide)[0]:
+        is_one_fit = method.found is None and problem.space.names and xp is np and len(active) == 1
+        if is_one_fit and active[0] and not _has_stationary_law(wide)[0]:
             raise ValueError(
                 "This model has no stationary law. Leave `initial` out, or give 'flat'."
             )
@@ -101,14 +95,8 @@ class NegativeLoglik(Filtered):
         if is_linear_gaussian(self.problem) and self.ladder.exact:
             plain = series.steps is None and not series.inputs and series.is_complete
             return {Kalman(plain and not series.first[:, 1:].any()): active}
-        if is_traced(self, z, active):
+        if given or is_traced(self, z, active) or not active.any():
             return {given or self.ladder.fixed[0]: active}
-        if not active.any():
-            return {
-                given or Adaptive(8 if self.ladder.noisy else 1, walls=self.ladder.bounded): active
-            }
-        if given is not None:
-            return {given: active}
         return self.resolved(self._suggested(z, active), z, _ROUGH)[0]
 
     def _suggested(self, z: Vectors, active: Mask) -> Schedule:
@@ -179,11 +167,8 @@ class NegativeLoglik(Filtered):
             return error, {rung: error > tolerance for rung in self.ladder.after(self.filter)}
 
         def finer(i: int) -> list[Any]:
-            failed = [
-                check
-                for check, change in changes.items()
-                if change[i] > max(tolerance[i], error[i] / 10) / 2
-            ]
+            least = max(tolerance[i], error[i] / 10) / 2
+            failed = {check: change[i] for check, change in changes.items() if change[i] > least}
             return [self.ladder.finer(self.filter, failed, take(self.survey, i))]
 
         return error, _grouped(error > tolerance, finer)
@@ -253,12 +238,10 @@ class NegativeLoglik(Filtered):
             return None
         variance, count, gap = problem.level(minimum.z) ** 2, problem.series.count, self.gaps[:, 0]
         # The autocorrelation at lag two, against its standard error.
-        weak = (pilot.signal_share(pilot.noise_sd) * xp.exp(-pilot.rate * gap)) ** 2 * xp.sqrt(
-            count
-        ) < 6
-        doubtful = active & (
-            weak | (count < 300) | (variance < 1e-3 * pilot.step_variance(gap)) | ~minimum.converged
-        )
+        correlation = (pilot.signal_share(pilot.noise_sd) * xp.exp(-pilot.rate * gap)) ** 2
+        weak = (correlation * xp.sqrt(count) < 6) | (count < 300)
+        at_zero = variance < 1e-3 * pilot.step_variance(gap)
+        doubtful = active & (weak | at_zero | ~minimum.converged)
         if not possibly(doubtful):
             return None
         share = 2 * variance / pilot.variogram(gap)  # of the increments' variance

@@ -13,6 +13,7 @@ from jaxtyping import Array
 from ..numerics.linear import inverse
 from ..numerics.optimise import TOLERANCE, Mask, Minimum, Vectors, minimise
 from ..numerics.tracing import array_module, frozen, in_turn, is_traced, possibly, select
+from ..status import Status
 from .method import Assessment, Criterion, Information, Schedule
 
 _MOST_ROUNDS = 20  # for one member: each size may double, and the nodes be laid out again
@@ -31,8 +32,9 @@ def search(criterion: Criterion, active: Mask, optimizer: Any = None) -> Outcome
     def attempt(start: tuple) -> tuple[tuple, tuple]:
         z, members, to_beat = start
         outcome, schedule = descend(still, z, members, optimizer, to_beat=to_beat)
-        best, is_first = outcome.minimum, members & (to_beat == np.inf)
-        again = still.second_start(best, is_first) or (z, is_first & False)
+        best, resolved = outcome.minimum, outcome.assessment.status != Status.UNRESOLVED
+        open_ = members & resolved & (to_beat == np.inf)
+        again = still.second_start(best, open_) or (z, open_ & False)
         lower = best.value + array_module(best).where(best.converged, -_GAIN, _GAIN)
         return (*again, lower), (outcome, OrderedDict(schedule), members, to_beat)
 

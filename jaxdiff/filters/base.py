@@ -82,6 +82,10 @@ class Filter(abc.ABC):
     ) -> Posterior:
         """The state in each row, with its quantiles at `levels`."""
 
+    def lighter(self) -> "Filter | None":
+        """A filter that costs far less, and may serve for the Hessian."""
+        return None
+
     def for_states(self) -> "Filter":
         """The filter whose `posterior` is as accurate as this one's likelihood."""
         return self

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ..formulas import Formulas
 from ..models.domain import Ends, clearance, clip, from_line, to_line
@@ -38,12 +38,14 @@ class Survey(NamedTuple):
         errors: That in sds of the noise, where they are the least.
         noisiness: The noise's sd over that of a step, at the most.
         walls: Whether the state comes near a wall at the low end, and at the high.
+        rows: The number of observations.
     """
 
     steps: Float[Array, ""]
     errors: Float[Array, ""]
     noisiness: Float[Array, ""]
     walls: Bool[Array, " 2"]
+    rows: Int[Array, ""]
 
 
 class Layout(NamedTuple):
@@ -120,7 +122,8 @@ def survey(
     seen = jnp.where(
         miss <= miss.min(-1, keepdims=True) + _FURTHEST * width, jnp.maximum(seen, -1e13), -1e14
     )
-    there = jnp.where(jnp.array([True, stationary])[:, None, None], speed, 0.0) + seen
+    flat = jnp.log(wide.dx[::2] / spacing)
+    there = jnp.where(jnp.array([True, stationary])[:, None, None], speed, flat) + seen
     fall = (there.max(-1, keepdims=True) - there).min(0)
 
     def outermost(flags: Array) -> Array:
@@ -156,7 +159,8 @@ def survey(
         jnp.max(scale, where=series.mask, initial=0.0) / least,
     )
     root = jnp.sqrt(gaps[0])
-    return line[ends], lattice, Survey(length / root, length / ratios[0], ratios[1] / root, near)
+    asked = Survey(length / root, length / ratios[0], ratios[1] / root, near, series.count)
+    return line[ends], lattice, asked
 
 
 def table_mesh(extent: Float[Array, "members 2"], cells: int) -> Mesh:

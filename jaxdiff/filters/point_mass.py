@@ -66,6 +66,11 @@ class PointMass(Filter):
 
     for_states = doubled
 
+    def lighter(self) -> Self | None:
+        return (
+            dataclasses.replace(self, nodes=max(self.nodes // 2, 32)) if self.nodes > 32 else None
+        )
+
     def stages(self, series: Series, layout: Layout, stationary: Array) -> list[Stage]:
         lattice = layout.lattice
         return [
@@ -105,7 +110,6 @@ class _HiddenMarkov(NamedTuple):
     observation: Observation
     x: Float[Array, " nodes"]
     initial: Float[Array, " nodes"]
-    stationary: Array
     chain: MarkovChain
     substep: Float[Array, ""]
 
@@ -117,11 +121,9 @@ class _HiddenMarkov(NamedTuple):
             chain.sites, jnp.log(slope) - chain.sites.log_pace, normaliser, system.stationary
         )
         initial = jnp.exp(logs + chain.log_widths)
-        initial /= jnp.maximum(initial.sum(), system.stationary)
+        initial /= jnp.where(system.stationary, jnp.maximum(initial.sum(), 1.0), 1.0)
         assert system.observation is not None
-        return cls(
-            series, system.observation, x, initial, system.stationary, chain, layout.lattice.substep
-        )
+        return cls(series, system.observation, x, initial, chain, layout.lattice.substep)
 
     def likelihoods(self, rows: Array) -> tuple[Float[Array, "*rows nodes"], Float[Array, "*rows"]]:
         """Each observation's density at each node, less a factor, and that factor's logarithm."""
@@ -160,9 +162,7 @@ class _HiddenMarkov(NamedTuple):
         weights, shift = self.likelihoods(lanes)
         even = jnp.full(weights.shape[1:], 1 / len(self.x))
         totals, predicted = jax.lax.scan(advance, even, (weights, fresh, gaps))[1]
-        terms = jnp.where(
-            at_rows(series.mask, lanes) & (self.stationary | ~fresh), jnp.log(totals) + shift, 0.0
-        )
+        terms = jnp.where(at_rows(series.mask, lanes), jnp.log(totals) + shift, 0.0)
         return tuple(
             jnp.moveaxis(a[overlap:], 0, 1).reshape(len(rows), *a.shape[2:])
             for a in (terms, predicted)

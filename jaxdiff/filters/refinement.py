@@ -22,6 +22,8 @@ _MOST = {"nodes": 64, "lattice": 256, "parts": 8}
 # The spacing, in sds of a normal integrand, at which the trapezoid rule errs by 2 exp(-2π²/1.35²),
 # or 4e-5 in a row.
 _SPACING = 1.35
+_SHORT = 800  # rows at which a pass of 16 adaptive nodes takes as long as one of 128 point masses
+_HOPELESS = {16: 20.0, 32: 1.0}  # errors that 64 nodes never mended, on random problems
 _WIDE = 16.0  # in sds of a step: a smoothed state then spans more than 16 nodes resolve
 
 
@@ -54,14 +56,15 @@ class Ladder(NamedTuple):
         """Point masses, if `least` or more can resolve a row; else the fewest adaptive nodes."""
         walls, narrow = self.walls(survey), survey.noisiness < 1 and not any(survey.walls)
         needed = max(nodes_needed(survey) + RAMP * sum(walls), least)
-        # Adaptive nodes are the cheaper under narrow noise, and need to be many under wide noise.
-        most = 64 if narrow else 128 if survey.noisiness < _WIDE else _POINT_MASSES[-1]
+        # A chain is a proper process at any parameters, so the search starts on one if it is cheap.
+        cheap = self.noisy and self.exact and lattice_needed(survey, walls) <= _LATTICES[0]
+        # Adaptive nodes cost less for narrow noise or few rows, and must be many for wide noise.
+        short = cheap and survey.rows < _SHORT and survey.noisiness < 2
+        most = 64 if narrow or short else 128 if survey.noisiness < _WIDE else _POINT_MASSES[-1]
         if self.noisy and self.smooth and self.exact and needed <= most:
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
         wide = least and survey.noisiness > _WIDE
         nodes = 1 if not self.noisy else 8 if self.smooth and narrow else 32 if wide else 16
-        # A chain is a proper process at any parameters, so the search starts on one if it is cheap.
-        cheap = self.noisy and self.exact and lattice_needed(survey, walls) <= _LATTICES[0]
         return Adaptive(nodes, _LATTICES[0] * bool(cheap), walls=walls)
 
     def walls(self, survey: Survey) -> Walls:
@@ -92,9 +95,9 @@ class Ladder(NamedTuple):
         return tuple(checks)
 
     def finer(
-        self, current: Numerical, failed: list[Numerical], survey: Survey
+        self, current: Numerical, failed: dict[Numerical, float], survey: Survey
     ) -> Numerical | None:
-        """What follows a filter whose `failed` checks moved the log-likelihood, if anything."""
+        """What follows a filter whose `failed` checks moved the log-likelihood so far."""
         if isinstance(current, PointMass):
             return self.first(survey, 2 * current.nodes)
         walls = tuple(
@@ -102,10 +105,13 @@ class Ladder(NamedTuple):
         )
         if walls != current.walls:
             return dataclasses.replace(current, walls=walls)  # type: ignore[arg-type]
-        if dataclasses.replace(current, nodes=2 * current.nodes) in failed:
+        if error := failed.get(dataclasses.replace(current, nodes=2 * current.nodes)):
+            if self.smooth and error > _HOPELESS.get(current.nodes, np.inf):
+                return None
             if current.nodes == 16 and isinstance(instead := self.first(survey, 256), PointMass):
                 return instead
-            failed = [f for f in failed if f.parts == current.parts]  # which double the nodes too
+            # Sub-steps are checked on more nodes too, so that check has said nothing yet.
+            failed = {f: change for f, change in failed.items() if f.parts == current.parts}
         sizes = {
             name: min(max(getattr(f, name) for f in (current, *failed)), most)
             for name, most in _MOST.items()

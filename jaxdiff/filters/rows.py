@@ -107,8 +107,8 @@ class Rows(NamedTuple):
                 totals = masses.sum(1)
                 masses = masses / totals[:, None]
                 gains = jnp.log(scales) + jnp.diff(jnp.log(totals), prepend=0.0)
-            # The smoother needs a first row's weights even where its term does not count.
-            counts = ~first | (seen & stationary) | ((nudge is not None) & (rows < series.length))
+            # The smoother needs a first row's weights even if it was not observed.
+            counts = ~first | seen | ((nudge is not None) & (rows < series.length))
             return masses[-1], (jnp.where(counts, gains + shift, 0.0), masses)
 
         size = 1 if nodes is None else nodes.line.shape[1]

@@ -143,6 +143,17 @@ def test_cir_that_breaks_fellers_condition(used, sigma):
     assert found == pytest.approx(fine_grid.run(chain, y, 0.25, "Gaussian", sd).loglik, abs=2e-3)
 
 
+@pytest.mark.parametrize("used", [PointMass(128, LOW), Adaptive(32, 128, walls=LOW)], ids=str)
+@pytest.mark.parametrize("first", [1.0, -0.2])
+def test_a_flat_start_under_noise_far_wider_than_a_step(used, first):
+    rng = np.random.default_rng(9)
+    y = np.append(first, cir_path(0.8, 0.02, 60, rng, max(first, 0.1)) + rng.normal(0, 0.5, 60))
+    chain = fine_grid.cir_chain(1.0, 1.0, 0.8, 9.0, cells=3000, knots=250)
+    expected = fine_grid.run(chain, y, 0.02, "Gaussian", 0.5, flat=True).loglik
+    found = loglik_on(used, jd.CIR(1.0, 1.0, 0.8), jd.Gaussian(0.5), y, False, dt=0.02)
+    assert found == pytest.approx(expected, abs=2e-3)
+
+
 def test_an_interval_with_two_singular_ends_forgets_to_its_beta_law():
     rng, (rate, mean, sigma) = np.random.default_rng(8), (1.0, 0.4, 1.2)
     law = stats.beta(*(2 * rate / sigma**2 * share for share in (mean, 1 - mean)))

@@ -13,6 +13,9 @@ import jaxdiff as jd
 from jaxdiff.numerics import program
 
 os.environ.setdefault("JAXDIFF_CACHE", str(Path(__file__).parents[1] / ".jaxdiff_cache"))
+# The tests' own programs, and those of the manual, compile as quickly as the library's.
+_FLAGS = [f"--{name}={str(value).lower()}" for name, value in program._OPTIONS.items()]
+os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
 
 
 def quickly_jitted(function):

@@ -16,6 +16,7 @@ import jaxdiff as jd
 
 from .cases import CASES
 from .clock import in_new_process, once, row
+from .scaling import first_dynamax_fit
 
 README = re.search(
     r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.S
@@ -95,6 +96,10 @@ def with_empty_cache(job):
 
 def main(output):
     os.environ["MPLBACKEND"] = "agg"
+    row(
+        "dynamax's first estimates on well, s",
+        in_new_process(first_dynamax_fit, CASES["well"].series(), "optax")[0],
+    )
     row("README, empty cache, s", "in a later process", "then a new model", "then another fixed=")
     row(
         *with_empty_cache(lambda: (readme(), readme())),

@@ -1,12 +1,12 @@
 """What the search asks of a method of estimation."""
 
 import abc
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 from jaxtyping import Array, Float, Int
 
-from ..numerics.optimise import Loss, Mask, Minimum, Vectors
+from ..numerics.optimise import TOLERANCE, Loss, Mask, Minimum, Vectors
 from ..numerics.tracing import array_module
 from ..series import Series
 from ..status import Status
@@ -57,6 +57,7 @@ class Criterion(Loss):
     """A method's loss for a problem. It can be evaluated once it has been `placed`."""
 
     problem: eqx.AbstractVar[Problem]
+    closeness: ClassVar[float] = TOLERANCE  # the most that `minimise` is given as its tolerance
 
     @property
     def rounds(self) -> int:

@@ -49,6 +49,8 @@ def is_linear_gaussian(problem: Problem) -> bool:
 class NegativeLoglik(Filtered):
     """The likelihood's criterion."""
 
+    closeness = 2e-3  # a pass is dear, and the last step still ends within 0.01 standard errors
+
     @classmethod
     def of(cls, method: Any, problem: Problem, active: Mask) -> Self:
         series, xp = problem.series.from_first_observations(), array_module(problem)

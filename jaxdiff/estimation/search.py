@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..numerics.linear import inverse
-from ..numerics.optimise import TOLERANCE, Mask, Minimum, Vectors, minimise
+from ..numerics.optimise import Mask, Minimum, Vectors, minimise
 from ..numerics.tracing import array_module, frozen, in_turn, is_traced, possibly, select
 from ..status import Status
 from .method import Assessment, Criterion, Information, Schedule
@@ -73,7 +73,7 @@ def descend(
     problem, pending = criterion.problem, criterion.first(z, active)
     count = problem.series.count
     # The wide errors of a short series call for a smaller share of them.
-    tolerance = array_module(count).clip((count / 45_000) ** 2, 5e-6, TOLERANCE)
+    tolerance = array_module(count).clip((count / 45_000) ** 2, 5e-6, criterion.closeness)
     outcome, ended = None, Schedule()
     steps: Any = np.zeros(len(z), int)
     rounds: Any = np.zeros(len(z), int)

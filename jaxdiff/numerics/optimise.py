@@ -20,7 +20,7 @@ Local = tuple[Float[Array, " members"], Vectors, Float[Array, "members p p"]]
 
 WIDTH = 4  # vectors are padded to a multiple of this, so that like problems share their programs
 # Squared distances to the minimum, in standard errors: to aim for, and to accept after a stall.
-TOLERANCE, NEAR_ENOUGH = 2e-3, 3e-3
+TOLERANCE, NEAR_ENOUGH = 1e-4, 3e-3
 _STALLED = 8  # steps without a new low, after which the loss and its gradient cannot agree
 _NEWTON_STEPS, _OTHER_STEPS = 100, 20_000
 

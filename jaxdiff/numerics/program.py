@@ -1,7 +1,7 @@
 """One compiled program: how it is compiled, stored and improved.
 
 Unoptimised code compiles in a third of the time and runs five times as slowly. So a small program
-starts that way, and is optimised in the background once it has run as long as it took to compile.
+starts that way, and is optimised in the background once it has run for as long as that will take.
 """
 
 import contextlib
@@ -37,6 +37,7 @@ _FOR_ONE = {
 _HASTY = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 # Numbers in its arguments, or multiplications in a call, beyond which haste does not pay.
 _LARGE, _HEAVY = 2**20, 2e7
+_PATIENCE = 2.5  # optimising takes about this many times as long as the first compilation
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA releases Python's lock, so tracing goes on meanwhile
 _OPTIMISING = threading.Lock()
@@ -170,7 +171,7 @@ class Program:
     def _compile(self, lowered: Any, optimised: bool) -> Any:
         began = time.perf_counter()
         executable = lowered.compile(self.options | ({} if optimised else _HASTY))
-        patience = None if optimised else time.perf_counter() - began
+        patience = None if optimised else _PATIENCE * (time.perf_counter() - began)
         self.executable, self.lowered, self.patience = executable, patience and lowered, patience
         if self.key:
             with contextlib.suppress(Exception):  # a model that calls Python has no such form

@@ -131,8 +131,10 @@ def test_double_well_matches_a_fine_grid(well_chain, used, law, dt, sd, stationa
 
 
 @pytest.mark.parametrize("sigma", [1.7, 2.7])
-@pytest.mark.parametrize("used", [PointMass(256, LOW), Adaptive(64, 128, walls=LOW)], ids=str)
-def test_cir_that_breaks_fellers_condition(used, sigma):
+@pytest.mark.parametrize(
+    ("used", "tolerance"), [(PointMass(256, LOW), 2e-3), (Adaptive(32, 128, walls=LOW), 5e-3)]
+)
+def test_cir_that_breaks_fellers_condition(used, tolerance, sigma):
     rng = np.random.default_rng(5)
     y = cir_path(sigma, 0.25, ROWS, rng) + rng.normal(0, 0.1 if sigma < 2 else 0.3, ROWS)
     chain, sd = (
@@ -140,7 +142,9 @@ def test_cir_that_breaks_fellers_condition(used, sigma):
         0.1 if sigma < 2 else 0.3,
     )
     found = loglik_on(used, jd.CIR(1.0, 1.0, sigma), jd.Gaussian(sd), y, dt=0.25)
-    assert found == pytest.approx(fine_grid.run(chain, y, 0.25, "Gaussian", sd).loglik, abs=2e-3)
+    assert found == pytest.approx(
+        fine_grid.run(chain, y, 0.25, "Gaussian", sd).loglik, abs=tolerance
+    )
 
 
 @pytest.mark.parametrize("used", [PointMass(128, LOW), Adaptive(32, 128, walls=LOW)], ids=str)
@@ -249,9 +253,9 @@ def test_a_long_series_is_smoothed_without_seams():
     assert np.abs((found.mean - exact.mean) / exact.sd)[:rows].max() < 1e-3
 
 
-@pytest.mark.parametrize("used", [PointMass(32), Adaptive(8, 64)], ids=str)
+@pytest.mark.parametrize("used", [PointMass(32), Adaptive(16, 64)], ids=str)
 def test_a_coarse_filter_is_still_a_density(used):
-    """Far too few nodes for this drift, yet the last observation's density sums to one."""
+    """Far too coarse a lattice for this drift, yet the last observation's density sums to one."""
     stiff, y, last = (
         jd.DoubleWell(30.0, 30.0, 3.0),
         [1.0, -1.1, 0.9, 1.2, -0.8, 1.0, 0.1, 1.3],

@@ -210,7 +210,7 @@ def test_loaded_programs_are_bounded_and_come_back_from_disk(compilations, monke
 
 
 def test_a_hasty_program_is_optimised_after_its_patience(compilations, monkeypatch):
-    ticks = iter(np.cumsum([0, 2.5, *[0, 1] * 10]))  # 2.5 s to compile, and 1 s for each run
+    ticks = iter(np.cumsum([0, 1] * 11))  # 1 s to compile, and 1 s for each run
     with monkeypatch.context() as patch:
         patch.setattr(program, "time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
         for _ in range(3):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..models.domain import clip, from_line, to_line
+from ..models.domain import clearance, clip, from_line, to_line
 from ..numerics.interpolation import differentiate, interpolate_linearly
 from ..numerics.special import exprel
 from ..numerics.tracing import select
@@ -190,6 +190,9 @@ class Smoother(NamedTuple):
                 0, _ZOOMS, zoom, (bracket, bracket, law, peak)
             )
             found = peak[:, None] + scale[:, None] * jnp.sinh(found)
+            # A law that fills much of the range may have a second well in the rest.
+            fills = jnp.ptp(found, axis=1, keepdims=True) > jnp.ptp(extent) / 3
+            found = jnp.where(fills & (not observation.is_smooth), likely, found)
             inside = _SIDES * (extent - found) > 1e-3 * jnp.ptp(found, axis=1, keepdims=True)
             narrow = (
                 jnp.ptp(self._at(self.lamperti.edges.u, found), axis=1) ** 2 * law.precision
@@ -200,21 +203,19 @@ class Smoother(NamedTuple):
             sds = _SIDES * (from_line(ends, found)[0] - centre) / width
             by_noise = narrow & (inside & (sds > _SIDES * reaches[0] * 0.7)).all(1)
             tied = inside & (at_support | by_noise[:, None])
-            tight = Windows(found, mean, peak, scale, tied, law)
+            kink = jnp.clip(to_line(ends, centre[:, 0]), *extent)
+            kink = jnp.where(clearance(ends, centre[:, 0]) > 0, kink, peak)
+            tight = Windows(found, mean, kink, scale, tied, law)
             return select(seen, tight, loose), moments
 
         return map_blocks(block, self.series, _BLOCK)
 
     def _located(self, rows: Any) -> tuple[Rows, Rows]:
-        """Where each observation puts the state on the line, and how closely."""
+        """Where each observation puts the state on the line, clear of its ends, and how closely."""
         observation, ends = self.system.observation, self.lamperti.table.ends
         y, inputs = at_rows((self.series.values, self.series.inputs), rows)
         signal, scale = (y, 0 * y) if observation is None else observation.given(inputs).locate(y)
-        outside = (signal <= ends[0]) | (signal >= ends[1])
-        peak = jnp.clip(
-            to_line(ends, jnp.where(outside, clip(ends, signal, scale / 2), signal)),
-            *self.lamperti.extent,
-        )
+        peak = jnp.clip(to_line(ends, clip(ends, signal, scale / 2)), *self.lamperti.extent)
         scale /= from_line(ends, peak)[1]
         return peak, jnp.where(jnp.isfinite(ends).any(), jnp.minimum(scale, 1.0), scale)
 

@@ -115,6 +115,7 @@ def well_chain():
         (PointMass(32), "Gaussian", 1.0, 0.25, False),
         (Adaptive(32, 64), "Laplace", 1.0, 0.007, True),
         (Adaptive(32, 64), "Laplace", 0.25, 3.5, True),
+        (Adaptive(32, 64), "Uniform", 0.25, 3.5, True),
         (Adaptive(32, 64), "Logistic", 0.25, 0.25, True),
         (Adaptive(32, 64), "Uniform", 0.25, 0.25, True),
         (Adaptive(8), "Gaussian", 0.02, 0.1, True),
@@ -156,6 +157,13 @@ def test_a_flat_start_under_noise_far_wider_than_a_step(used, first):
     expected = fine_grid.run(chain, y, 0.02, "Gaussian", 0.5, flat=True).loglik
     found = loglik_on(used, jd.CIR(1.0, 1.0, 0.8), jd.Gaussian(0.5), y, False, dt=0.02)
     assert found == pytest.approx(expected, abs=2e-3)
+
+
+def test_an_observation_a_hair_inside_a_wall():
+    y, used = [0.3, 0.033, 1e-5, 0.018, 0.2, -1e-5, 0.5, 1.1], Adaptive(16, 128, walls=LOW)
+    chain = fine_grid.cir_chain(1.0, 1.0, 2.0, 30.0, cells=5000, knots=250)
+    found = loglik_on(used, jd.CIR(1.0, 1.0, 2.0), jd.Gaussian(0.01), y, dt=0.25)
+    assert found == pytest.approx(fine_grid.run(chain, y, 0.25, "Gaussian", 0.01).loglik, abs=1e-3)
 
 
 def test_an_interval_with_two_singular_ends_forgets_to_its_beta_law():

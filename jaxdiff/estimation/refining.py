@@ -84,8 +84,9 @@ class NegativeLoglik(Filtered):
     def ladder(self) -> Ladder:
         model, noise = self.problem.space.template
         smooth = noise is not None and noise.is_smooth
+        continuous = noise is not None and not noise.has_jumps
         exact = isinstance(self.method.transition, Exact)
-        return Ladder(noise is not None, smooth, exact, model.support.bounded)
+        return Ladder(noise is not None, smooth, continuous, exact, model.support.bounded)
 
     @property
     def tolerance(self) -> Float[Array, " members"]:
@@ -108,7 +109,7 @@ class NegativeLoglik(Filtered):
     def _admits(self, given: Any) -> bool:
         """Whether another fit's filter suits this kind of problem."""
         if isinstance(given, PointMass):
-            return self.ladder.smooth and self.ladder.exact
+            return self.ladder.continuous and self.ladder.exact
         suits = isinstance(given, Adaptive) and (given.nodes > 1 or not self.ladder.noisy)
         return suits and (
             self.ladder.exact or given == Adaptive(given.nodes, walls=self.ladder.bounded)

@@ -109,6 +109,7 @@ class _HiddenMarkov(NamedTuple):
     series: Series
     observation: Observation
     x: Float[Array, " nodes"]
+    spacing: Float[Array, " nodes"]
     initial: Float[Array, " nodes"]
     chain: MarkovChain
     substep: Float[Array, ""]
@@ -123,17 +124,24 @@ class _HiddenMarkov(NamedTuple):
         initial = jnp.exp(logs + chain.log_widths)
         initial /= jnp.where(system.stationary, jnp.maximum(initial.sum(), 1.0), 1.0)
         assert system.observation is not None
-        return cls(series, system.observation, x, initial, chain, layout.lattice.substep)
+        return cls(
+            series,
+            system.observation,
+            x,
+            slope * layout.lattice.widths,
+            initial,
+            chain,
+            layout.lattice.substep,
+        )
 
     def likelihoods(self, rows: Array) -> tuple[Float[Array, "*rows nodes"], Float[Array, "*rows"]]:
         """Each observation's density at each node, less a factor, and that factor's logarithm."""
         y, seen, inputs = column(
             at_rows((self.series.values, self.series.mask, self.series.inputs), rows)
         )
+        y = jnp.where(seen, y, self.x[0])
         logs = jnp.where(
-            seen,
-            self.observation.given(inputs).log_density(jnp.where(seen, y, self.x[0]), self.x),
-            0.0,
+            seen, self.observation.given(inputs).log_weight(y, self.x, self.spacing), 0.0
         )
         shift = frozen(logs).max(-1)
         return jnp.exp(logs - shift[..., None]), shift

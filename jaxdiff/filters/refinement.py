@@ -22,6 +22,7 @@ _MOST = {"nodes": 64, "lattice": 256, "parts": 8}
 # The spacing, in sds of a normal integrand, at which the trapezoid rule errs by 2 exp(-2π²/1.35²),
 # or 4e-5 in a row.
 _SPACING = 1.35
+_KINKED = 4  # times as many nodes resolve a kink: measured on the double well with Laplace noise
 _SHORT = 800  # rows at which a pass of 16 adaptive nodes takes as long as one of 128 point masses
 _HOPELESS = {16: 20.0, 32: 1.0}  # errors that 64 nodes never mended, on random problems
 _WIDE = 16.0  # in sds of a step: a smoothed state then spans more than 16 nodes resolve
@@ -43,25 +44,31 @@ class Ladder(NamedTuple):
     Attributes:
         noisy: Whether the observations have noise.
         smooth: Whether its density is smooth.
+        continuous: Whether it is at least continuous.
         exact: Whether the transition is the true one, so that short steps compose into it.
         bounded: Which ends of the domain are finite.
     """
 
     noisy: bool
     smooth: bool
+    continuous: bool
     exact: bool
     bounded: Walls
 
     def first(self, survey: Survey, least: int = 0) -> Numerical:
         """Point masses, if `least` or more can resolve a row; else the fewest adaptive nodes."""
         walls, narrow = self.walls(survey), survey.noisiness < 1 and not any(survey.walls)
-        needed = max(nodes_needed(survey) + RAMP * sum(walls), least)
+        needed = max(nodes_needed(survey, 1 if self.smooth else _KINKED) + RAMP * sum(walls), least)
         # A chain is a proper process at any parameters, so the search starts on one if it is cheap.
         cheap = self.noisy and self.exact and lattice_needed(survey, walls) <= _LATTICES[0]
         # Adaptive nodes cost less for narrow noise or few rows, and must be many for wide noise.
         short = cheap and survey.rows < _SHORT and survey.noisiness < 2
         most = 64 if narrow or short else 128 if survey.noisiness < _WIDE else _POINT_MASSES[-1]
-        if self.noisy and self.smooth and self.exact and needed <= most:
+        if (
+            self.continuous
+            and self.exact
+            and needed <= (most if self.smooth else _POINT_MASSES[-1])
+        ):
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
         wide = least and survey.noisiness > _WIDE
         nodes = 1 if not self.noisy else 8 if self.smooth and narrow else 32 if wide else 16
@@ -123,7 +130,7 @@ class Ladder(NamedTuple):
     def fixed(self) -> list[Numerical]:
         """For a traced call, which must compile every filter that it may need: two at most."""
         walls, nodes = self.bounded, (32 if self.smooth else 64) if self.noisy else 1
-        rungs: list[Numerical] = [PointMass(64, walls)] * (self.smooth and self.exact)
+        rungs: list[Numerical] = [PointMass(64, walls)] * (self.continuous and self.exact)
         # A lattice that cannot resolve the step gives way to the expansion.
         return [*rungs, Adaptive(nodes, _MOST["lattice"] * self.exact, walls=walls)]
 

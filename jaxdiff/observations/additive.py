@@ -35,6 +35,19 @@ class Additive(Observation):
     def log_density(self, y: Values, signal: Values) -> Values:
         return self.noise.log_density((y - signal) / self.stretch) - jnp.log(self.stretch)
 
+    def log_weight(self, y: Values, signal: Values, spacing: Values) -> Values:
+        """With Euler and Maclaurin's two terms for a kink at zero, shared by the nodes beside it."""
+        logs = self.log_density(y, signal)
+        if self.is_smooth:
+            return logs
+        hair = 1e-9 * frozen(self.noise.level) * _SIDES[:, 0]
+        peak, slopes = jax.jvp(self.noise.log_density, (hair,), (jnp.ones(2),))
+        kink = (slopes[0] - slopes[1]) / self.stretch
+        t = jnp.minimum(jnp.abs(y - signal) / spacing, 1.0)
+        bernoulli = (t**2 - t + 1 / 6) * (1 - t) / 2 + t * (t - 0.5) * (t - 1) / 3
+        rise = jnp.exp(jnp.minimum(peak[0] - jnp.log(self.stretch) - logs, 3.0))
+        return logs + jnp.log1p(jnp.maximum(kink * spacing * bernoulli * rise, -0.9))
+
     def cdf(self, y: Values, signal: Values) -> Values:
         return self.noise.cdf((y - signal) / self.stretch)
 

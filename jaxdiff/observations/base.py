@@ -25,6 +25,10 @@ class Observation(eqx.Module):
     @abc.abstractmethod
     def log_density(self, y: Values, signal: Values) -> Values: ...
 
+    def log_weight(self, y: Values, signal: Values, spacing: Values) -> Values:
+        """The log-density as the trapezoid rule should weigh it, on nodes with this spacing."""
+        return self.log_density(y, signal)
+
     @abc.abstractmethod
     def cdf(self, y: Values, signal: Values) -> Values: ...
 

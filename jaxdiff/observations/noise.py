@@ -25,6 +25,7 @@ class Noise(Parametrised):
     """
 
     is_smooth: ClassVar[bool] = False  # whether the density has no kink and no second scale
+    has_jumps: ClassVar[bool] = False
 
     @abc.abstractmethod
     def characteristic_function(self, u: Float[Array, "..."]) -> Inexact[Array, "..."]:

@@ -17,6 +17,8 @@ class Uniform(Noise):
 
     sd: Parameter = positive(default=None)
 
+    has_jumps = True
+
     def characteristic_function(self, u: Float[Array, "..."]) -> Float[Array, "..."]:
         return jnp.sinc(np.sqrt(3) * self.sd * u / np.pi)
 

@@ -113,6 +113,8 @@ def well_chain():
     [
         (PointMass(32), "Gaussian", 0.25, 0.25, True),
         (PointMass(32), "Gaussian", 1.0, 0.25, False),
+        (PointMass(64), "Laplace", 0.25, 0.25, True),
+        (PointMass(64), "StudentT", 0.25, 0.25, True),
         (Adaptive(32, 64), "Laplace", 1.0, 0.007, True),
         (Adaptive(32, 64), "Laplace", 0.25, 3.5, True),
         (Adaptive(32, 64), "Uniform", 0.25, 3.5, True),

@@ -1,6 +1,6 @@
 """Which filter to try first, which finer ones measure its error, and which to go on with.
 
-Every size doubles, and only when doubling it is seen to move the log-likelihood.
+A size grows only when doubling it is seen to move the log-likelihood.
 """
 
 import dataclasses

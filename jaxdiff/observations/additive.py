@@ -36,7 +36,7 @@ class Additive(Observation):
         return self.noise.log_density((y - signal) / self.stretch) - jnp.log(self.stretch)
 
     def log_weight(self, y: Values, signal: Values, spacing: Values) -> Values:
-        """With Euler and Maclaurin's two terms for a kink at zero, shared by the nodes beside it."""
+        """With Euler and Maclaurin's two terms for a kink at zero, in the nodes beside it."""
         logs = self.log_density(y, signal)
         if self.is_smooth:
             return logs

@@ -97,7 +97,7 @@ def theirs(name, x, y, ys):
     return {verb: figures._replace(result=None) for verb, figures in found.items()}
 
 
-def main(output, names=("built-in", "user-written"), lengths=(200, 2000, 10**6)):
+def main(output, names=("built-in", "user-written"), lengths=(200, 2000)):
     for name in names:
         row("n", "verb", "cold, s", "warm, ms", "peak, GB", "error", *_PEER_COLUMNS)
         for n in lengths:

@@ -36,8 +36,9 @@ from .problem import Problem
 
 _CURVES = 3  # second derivatives in one pass: two or three parameters then waste none
 _MUCH = 5e7  # multiplications in a pass, which then takes a good part of a second
-# An error for each row. The quadrature's second derivatives err some 250 times as much: by 0.5%.
-_NEARLY = 2e-5
+# Of the least curvature. A quadrature error's second derivatives are up to 250 times as large as it
+# is, so standard errors are then within about 1%.
+_NEARLY = 1e-4
 
 
 class Filtered(Criterion):
@@ -196,13 +197,14 @@ class Filtered(Criterion):
         own = both.diagonal(0, 1, 2)
         return (both * (1 + 3 * np.eye(size)) - own[:, None] - own[..., None]) / 2
 
-    def _for_hessian(self, z: Vectors, value: Array, wanted: Mask) -> list[tuple[Self, Mask]]:
+    def _for_hessian(self, z: Vectors, local: Local, wanted: Mask) -> list[tuple[Self, Mask]]:
         """Where much work is at stake, a lighter filter takes the members it nearly resolves."""
         lighter = self.filter.lighter()
         if lighter is None or is_traced(z, wanted, self) or self._work * wanted.sum() < _MUCH:
             return [(self, wanted)]
         other = self.placed(lighter, z, wanted)
-        near = abs(other.value(z, wanted) - value) < _NEARLY * self.problem.series.count
+        least = np.linalg.eigvalsh(np.nan_to_num(local[2]))[:, 0]
+        near = abs(other.value(z, wanted) - local[0]) < _NEARLY * least
         return [(other, wanted & near), (self, wanted & ~near)]
 
     def local(self, z: Vectors, active: Mask) -> Local:
@@ -218,7 +220,7 @@ class Filtered(Criterion):
         variance, regular = on_host(_score_variance(wanted, 1, scores, self.series.mask))
         # Where the scores show a flat direction, as in a network, the Hessian would only blur it.
         wanted, hessian = wanted & regular, outer
-        for criterion, members in self._for_hessian(z, value, wanted):
+        for criterion, members in self._for_hessian(z, local, wanted):
             if possibly(members):
                 bend = np.eye(size) * (grad * (problem.powers == 2))[:, None]
                 hessian = select(members, criterion._hessian(z, members) - bend, hessian)

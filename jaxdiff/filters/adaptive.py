@@ -75,7 +75,7 @@ class Adaptive(Filter):
         return dataclasses.replace(self, nodes=nodes, lattice=2 * self.lattice, parts=parts)
 
     def lighter(self) -> Self | None:
-        return dataclasses.replace(self, nodes=self.nodes // 2) if self.nodes > 16 else None
+        return dataclasses.replace(self, nodes=self.nodes // 2) if self.nodes > 8 else None
 
     def for_states(self) -> Self:
         return dataclasses.replace(self, nodes=max(2 * self.nodes, 32))

@@ -168,7 +168,9 @@ def _next(
     arrived = distance <= tolerance
     place, value = select(improved, (z, value), best[:2])
     converged = jnp.isfinite(value) & (distance <= jnp.maximum(tolerance, NEAR_ENOUGH))
-    best = Minimum(jnp.where(arrived, last, place), value, converged, steps)
+    # The last step is taken on trust. Along a flat ridge it can be long, and gains nothing.
+    short = jnp.where(powers > 0, last - place, jnp.abs(last - place)).max() < 0.5
+    best = Minimum(jnp.where(arrived & short, last, place), value, converged, steps)
     unfinished = jnp.isfinite(value + updates.sum()) & patient & ~arrived
     return select(going, _Search(best, z + updates, unfinished, state), search)
 

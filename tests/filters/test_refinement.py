@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxdiff as jd
+from jaxdiff.estimation import filtered
 from jaxdiff.estimation.findings import Findings
 from jaxdiff.filters import refinement
 from jaxdiff.filters.adaptive import Adaptive
@@ -74,6 +75,20 @@ def test_a_wall_is_allowed_for_once_the_state_is_seen_near_it():
     law = stats.ncx2(4 * rate * mean / sigma**2, x[:-1] * np.exp(-0.1 * rate) / scale, scale=scale)
     assert fit.converged and fit.method.found.filter.walls == (True, False)
     assert fit.loglik == pytest.approx(law.logpdf(x[1:]).sum(), abs=0.01)
+
+
+@pytest.mark.parametrize(("sd", "nodes"), [(0.4, 32), (0.12, 64)])
+def test_a_lighter_filter_gives_the_hessian_only_where_it_nearly_resolves(monkeypatch, sd, nodes):
+    y, noise, used, hessian = noisy_ou(0.1, sd), jd.Gaussian(sd), [], filtered.Filtered._hessian
+    monkeypatch.setattr(filtered, "_MUCH", 0)
+    monkeypatch.setattr(
+        filtered.Filtered,
+        "_hessian",
+        lambda self, *a: used.append(self.filter) or hessian(self, *a),
+    )
+    fit = jd.fit(UserOU, y, dt=0.1, noise=noise, method=starting_from(PointMass(64)))
+    assert used == [PointMass(nodes)]
+    assert_agrees_with_kalman(fit, y, 0.1, noise)
 
 
 def test_what_no_filter_resolves_is_a_status_or_nan(monkeypatch):

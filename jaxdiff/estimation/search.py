@@ -73,7 +73,7 @@ def descend(
     problem, pending = criterion.problem, criterion.first(z, active)
     count = problem.series.count
     # The wide errors of a short series call for a smaller share of them.
-    tolerance = array_module(count).clip((count / 45_000) ** 2, 5e-6, criterion.closeness)
+    tolerance = array_module(count).clip((count / 16_000) ** 3, 5e-6, criterion.closeness)
     outcome, ended = None, Schedule()
     steps: Any = np.zeros(len(z), int)
     rounds: Any = np.zeros(len(z), int)

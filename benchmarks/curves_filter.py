@@ -101,7 +101,7 @@ def compare_exponentials():
         return table, jnp.interp(inner, x, table[7, :, 1])
 
     def spectral(model, size, lengths, orders, parts=1):
-        grid = SpectralGrid(Domain(-np.inf, np.inf), jnp.array([-EDGE, EDGE]), size)
+        grid = SpectralGrid(Domain(None, None), jnp.array([-EDGE, EDGE]), size)
         times = jnp.asarray(DT * (HORIZONS if lengths == len(HORIZONS) else HORIZONS[7:8]))
         table = hermite_coefficients(model, grid, times, orders, parts)
         first, second = table[7 % len(times), :, :2].T

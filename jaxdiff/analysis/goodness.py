@@ -1,6 +1,5 @@
 """A goodness-of-fit test, from the equations that a contrast leaves unused."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +71,7 @@ def goodness_of_fit(fit: Solution) -> GoodnessOfFit:
 
 @np.errstate(all="ignore")
 def _test(method: Any, space: Any, series: Any, estimate: Any, active: Any) -> tuple:
-    space = dataclasses.replace(space, origin=0 * estimate, scale=0 * estimate + 1)
+    space = space._replace(origin=0 * estimate, scale=0 * estimate + 1)
     return method.criterion(Problem.of(space, series, active, estimate=estimate), active).hansen(
         active
     )

@@ -51,7 +51,7 @@ def noise_test(fit: Solution) -> NoiseTest:
         leaves = jax.tree.leaves(noisy.space.template)
         held = [s for s in noisy.space.slots if not s.free and not s.name.startswith("noise.")]
         space = ParameterSpace.of(model, None, {slot.name: leaves[slot.leaf] for slot in held})
-        space = dataclasses.replace(space, has_start=noisy.space.has_start)
+        space = space._replace(has_start=noisy.space.has_start)
         initial: Any = "stationary" if noisy.method.found.stationary else "flat"
         null = refit(
             dataclasses.replace(noisy, names=space.names, space=space),

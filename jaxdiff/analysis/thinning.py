@@ -87,11 +87,7 @@ def thinned(series: Series, stride: int) -> Series:
     """Every `stride`-th row of each path, padded as before."""
     within = np.arange(len(series.y)) - series.latest(series.first)
     kept = series.only(series.held & (within % stride == 0))
-    return (
-        kept
-        if series.steps is not None
-        else dataclasses.replace(kept, dt=stride * series.dt, steps=None)
-    )
+    return kept if series.steps is not None else kept._replace(dt=stride * series.dt, steps=None)
 
 
 def _stride(series: Series) -> int | None:

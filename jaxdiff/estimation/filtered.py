@@ -4,7 +4,6 @@ Only the tiny program that tabulates the model is its own. Those that follow kno
 differentiate along `WIDTH` directions whatever the parameters are.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -32,7 +31,6 @@ from ..numerics.tracing import array_module, for_all, frozen, is_traced, on_host
 from ..series import Series
 from ..transitions.chain import Lattice
 from .method import Criterion, Information
-from .problem import Problem
 
 _CURVES = 3  # second derivatives in one pass: two or three parameters then waste none
 _MUCH = 5e7  # multiplications in a pass, which then takes a good part of a second
@@ -53,7 +51,6 @@ class Filtered(Criterion):
         origin: The `z` for which that was.
     """
 
-    problem: Problem
     method: Any
     stationary: Mask
     gaps: Float[Array, "members 2"]
@@ -70,8 +67,7 @@ class Filtered(Criterion):
         if not for_states:
             series = self.series if resolution == self.filter else resolution.arrange(series)
         if isinstance(resolution, Kalman):
-            return dataclasses.replace(
-                self,
+            return self._replace(
                 filter=resolution,
                 series=series,
                 layout=Layout((Tangent(problem.pilot.centre),), None),
@@ -105,8 +101,7 @@ class Filtered(Criterion):
                 series.steps is None,
             )
             layout = Layout((table_mesh(extent, resolution.cells), mesh), lattice)
-            return dataclasses.replace(
-                self,
+            return self._replace(
                 filter=resolution,
                 series=series,
                 layout=layout,

@@ -56,7 +56,7 @@ class Assessment(NamedTuple):
 class Criterion(Loss):
     """A method's loss for a problem. It can be evaluated once it has been `placed`."""
 
-    problem: eqx.AbstractVar[Problem]
+    problem: Problem
     closeness: ClassVar[float] = TOLERANCE  # the most that `minimise` is given as its tolerance
 
     @property

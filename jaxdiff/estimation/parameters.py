@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ..fields import Range, is_parameter, range_of
 from ..models import Diffusion
 from ..models.domain import from_line, to_line
+from ..numerics.record import Record, static
 from ..numerics.tracing import array_module
 from ..observations import Noise
 
@@ -57,7 +58,7 @@ def _coordinates(slots: tuple[Slot, ...]) -> _Coordinates:
     return _Coordinates(names, ranges, np.reshape(ranges, (-1, 2)).T, places, is_noise, is_level)
 
 
-class ParameterSpace(eqx.Module):
+class ParameterSpace(Record):
     """Maps an unconstrained vector `z` to a model and a noise law.
 
     `origin + scale * z` is a free parameter itself, the logarithm of its distance from the end of
@@ -68,8 +69,8 @@ class ParameterSpace(eqx.Module):
     template: tuple[Diffusion, Noise | None]
     origin: Float[Array, " p"]
     scale: Float[Array, " p"]
-    slots: tuple[Slot, ...] = eqx.field(static=True)
-    has_start: bool = eqx.field(static=True)
+    slots: tuple[Slot, ...] = static()
+    has_start: bool = static()
 
     @classmethod
     def of(
@@ -105,7 +106,7 @@ class ParameterSpace(eqx.Module):
         """The space in which nothing is free."""
         slots = tuple(slot._replace(free=False) for slot in self.slots)
         nothing = self.origin[..., :0]
-        return dataclasses.replace(self, origin=nothing, scale=nothing, slots=slots)
+        return self._replace(origin=nothing, scale=nothing, slots=slots)
 
     @property
     def free(self) -> list[Slot]:

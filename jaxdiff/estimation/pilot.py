@@ -2,12 +2,12 @@
 
 from typing import Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..numerics.record import Record
 from ..numerics.special import sums
 from ..numerics.tracing import array_module, select
 from ..series import Series
@@ -37,7 +37,7 @@ def trimmed_moments(
     return jax.lax.fori_loop(0, 3, trim, (values[..., 0], jnp.zeros(values.shape[:-1])))
 
 
-class Bins(eqx.Module):
+class Bins(Record):
     """Moments of the increments over one lag, by the level that they start from."""
 
     count: Float[Array, " bins"]
@@ -47,7 +47,7 @@ class Bins(eqx.Module):
     elapsed: Scalar
 
 
-class Pilot(eqx.Module):
+class Pilot(Record):
     """The series as an Ornstein–Uhlenbeck process with noise would see it.
 
     Attributes:

@@ -42,7 +42,7 @@ class Plan(NamedTuple):
     ) -> tuple[Self, Series]:
         """The plan that gave a single solution, perhaps for other data or another method."""
         origin: Any = np.zeros(len(solution.names))
-        space = dataclasses.replace(solution.space, origin=origin, scale=origin + 1)
+        space = solution.space._replace(origin=origin, scale=origin + 1)
         method, arranged = (method or solution.asked).adapted(space, series or solution.data)
         cov = (
             solution.cov_kind if solution.cov_kind in method.covariances else method.covariances[0]

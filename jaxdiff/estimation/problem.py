@@ -1,9 +1,7 @@
 """A batch of series, with the parameters to find from each and their start."""
 
-import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -11,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from ..formulas import Formulas
 from ..numerics.compiling import for_active, for_each
 from ..numerics.optimise import Mask, Vectors
+from ..numerics.record import Record
 from ..numerics.tracing import frozen, on_host
 from ..series import Series
 from ..status import Status
@@ -22,7 +21,7 @@ from .start import BinnedCurves, Misfit, started
 FAINT = 1e-4  # the noise, in sds of a step, that stands in for a level at zero
 
 
-class Problem(eqx.Module):
+class Problem(Record):
     """Every array has a leading axis of members. A single fit is a batch of one.
 
     Attributes:
@@ -67,7 +66,7 @@ class Problem(eqx.Module):
             found, powers, ends = started(
                 *frozen((Misfit(space, model, curves), noise, pilot)), sound, estimate
             )
-            space = dataclasses.replace(space, origin=found.origin, scale=found.scale)
+            space = space._replace(origin=found.origin, scale=found.scale)
         faults |= model_faults(space, noise, ends, series, pilot, outlier_share)
         return cls(space, model, noise, series, pilot, curves, ends, powers, first_fault(faults))
 
@@ -82,7 +81,7 @@ class Problem(eqx.Module):
     def refreshed(self) -> Self:
         """With the formulas as they are now, should a global that they read have changed."""
         model, noise = Formulas.pair(*self.space.template, self.fault.shape)
-        return dataclasses.replace(self, model=model, noise=noise)
+        return self._replace(model=model, noise=noise)
 
     def at(self, z: Vectors) -> tuple[Formulas, Formulas | None]:
         space, values = self.space, self.space.values(z)
@@ -119,4 +118,4 @@ def _pilot(
     if "y_sd" in series.inputs:
         level = jnp.sqrt(jnp.mean(series.inputs["y_sd"] ** 2, where=series.mask))
     pilot = Pilot.of(series, level)
-    return pilot, BinnedCurves(frozen(pilot), ends)
+    return pilot, BinnedCurves.of(frozen(pilot), ends)

@@ -54,7 +54,7 @@ class NegativeLoglik(Filtered):
     @classmethod
     def of(cls, method: Any, problem: Problem, active: Mask) -> Self:
         series, xp = problem.series.from_first_observations(), array_module(problem)
-        problem = dataclasses.replace(problem, series=series, pilot=frozen(problem.pilot))
+        problem = problem._replace(series=series, pilot=frozen(problem.pilot))
         stationary: Any = np.full(len(active), method.initial == "stationary")
         given = None if method.found is None or is_traced(method.found) else method.found.filter
         self = cls(
@@ -72,7 +72,7 @@ class NegativeLoglik(Filtered):
         if method.initial is None:
             pooled = xp is not np or bool((series.first & series.mask).sum(1).max() > 1)
             found = _plausible(active, 1, wide, noise, frozen(series), problem.pilot.rate, pooled)
-            return dataclasses.replace(self, stationary=on_host(found))
+            return self._replace(stationary=on_host(found))
         is_one_fit = method.found is None and problem.space.names and xp is np and len(active) == 1
         if is_one_fit and active[0] and not _has_stationary_law(wide)[0]:
             raise ValueError(

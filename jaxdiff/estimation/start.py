@@ -4,9 +4,8 @@ Dimensional analysis of the user's own formulas gives each parameter's order of 
 best few guesses of that size are then fitted to binned estimates of the drift and volatility.
 """
 
-import dataclasses
 import math
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -20,6 +19,7 @@ from ..models.domain import Ends, clearance, clip, from_line
 from ..numerics.compiling import for_each
 from ..numerics.linear import solve_positive
 from ..numerics.optimise import Local, Loss, Mask, Vectors, minimise, padded
+from ..numerics.record import Record
 from ..numerics.special import exprel
 from ..numerics.tracing import array_module, on_host
 from .parameters import ParameterSpace, constrain, unconstrain
@@ -33,7 +33,7 @@ _PULL = 0.25  # towards the guess, so that what the bins leave open stays of a s
 _ROUGH = 0.25  # a squared distance from the minimum, in standard errors, that will do for a start
 
 
-class BinnedCurves(eqx.Module):
+class BinnedCurves(Record):
     """Binned estimates of the drift and the log-volatility, with their precisions.
 
     A bin's mean increment is the drift averaged over the states that its steps pass through.
@@ -44,7 +44,8 @@ class BinnedCurves(eqx.Module):
     target: Float[Array, "2 bins"]
     precision: Float[Array, "2 bins"]
 
-    def __init__(self, pilot: Pilot, ends: Ends) -> None:
+    @classmethod
+    def of(cls, pilot: Pilot, ends: Ends) -> Self:
         bins, noise = pilot.bins, pilot.noise_sd**2
         signal_share = jnp.maximum(1 - noise / pilot.spread**2, 0.05)
         start = pilot.centre + signal_share * (bins.level - pilot.centre)
@@ -52,8 +53,8 @@ class BinnedCurves(eqx.Module):
         signal = bins.variance - noise * (1 + jnp.exp(-2 * decay) * signal_share)
         signal = jnp.maximum(signal, 0.1 * bins.variance)
         log_volatility = jnp.log(signal / (bins.elapsed * exprel(-2 * decay))) / 2
-        self.target = jnp.stack([move / bins.elapsed, log_volatility])
-        self.precision = jnp.sqrt(bins.count) * jnp.stack(
+        target = jnp.stack([move / bins.elapsed, log_volatility])
+        precision = jnp.sqrt(bins.count) * jnp.stack(
             [bins.elapsed / jnp.sqrt(bins.variance), np.sqrt(2) * signal / bins.variance]
         )
 
@@ -64,7 +65,8 @@ class BinnedCurves(eqx.Module):
         likely = trust * move + (1 - trust) * (start - pilot.centre) * jnp.expm1(-decay)
         mean = clip(ends, start + progress * likely, 0.01 * pilot.spread)
         sd = jnp.sqrt(progress * signal)
-        self.x = mean + np.array([[-1.0], [1.0]]) * jnp.minimum(sd, clearance(ends, mean) / 2)
+        x = mean + np.array([[-1.0], [1.0]]) * jnp.minimum(sd, clearance(ends, mean) / 2)
+        return cls(x, target, precision)
 
     def residuals(self, model: Diffusion) -> Float[Array, " rows"]:
         sides = jnp.stack([model.drift_at(self.x), jnp.log(model.volatility_at(self.x))])
@@ -147,14 +149,14 @@ def started(
             for a in (free, _ranges(space)[:, -len(free) :])
         )
         raw += space.is_noise * on_host(_matching_shift(noise, *known, pilot.noise_sd))[:, None]
-    space = dataclasses.replace(space, origin=raw)
+    space = space._replace(origin=raw)
 
     # A unit of z should change the law of one increment by about its own size.
-    _, jacobian, ends = dataclasses.replace(misfit, space=space).at(0 * raw)
+    _, jacobian, ends = misfit._replace(space=space).at(0 * raw)
     scale = xp.sqrt(pilot.bins.count.sum(1)[:, None] / (jacobian**2).sum(1))
     scale = xp.where(xp.isfinite(scale) & (scale > 0), scale, xp.maximum(xp.abs(raw), 1.0))
     is_scalar = np.array(["[" not in name for name in space.names], bool)
-    space = dataclasses.replace(space, scale=xp.where(~bounded.any(0) & is_scalar, scale, 1.0))
+    space = space._replace(scale=xp.where(~bounded.any(0) & is_scalar, scale, 1.0))
     # A likelihood is nearly quadratic in the drift's terms, and smooth in the noise's variance.
     in_drift_alone = ~space.is_noise & (jacobian[:, jacobian.shape[1] // 2 :] == 0).all(1)
     return space, 2.0 * space.is_level + (in_drift_alone & (bounded.sum(0) == 1)), ends
@@ -181,8 +183,8 @@ def _search(misfit: Misfit, pilot: Pilot, given: Vectors, active: Mask) -> Vecto
 
     misfit, real = misfit.repeated(), ~np.isfinite(space.ends).any(0)
     origin = xp.where(space.is_noise, 0.0, unconstrain(space.ends, guesses))
-    around = dataclasses.replace(misfit.space, origin=origin, scale=xp.where(real, sizes, 1.0))
-    misfit = dataclasses.replace(misfit, space=around)
+    around = misfit.space._replace(origin=origin, scale=xp.where(real, sizes, 1.0))
+    misfit = misfit._replace(space=around)
     minimum = minimise(misfit, xp.zeros_like(origin), active.repeat(_FINALISTS), tolerance=_ROUGH)
     losses, values = minimum.value.reshape(-1, _FINALISTS), around.values(minimum.z)
     # Equal fits (a symmetry of the model) go to the first, so that rounding does not decide.

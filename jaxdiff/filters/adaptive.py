@@ -72,13 +72,13 @@ class Adaptive(Filter):
     def doubled(self) -> Self:
         """With every size doubled at once, for a check that cannot choose among them."""
         nodes, parts = (size * (1 + (size > 1)) for size in (self.nodes, self.parts))
-        return dataclasses.replace(self, nodes=nodes, lattice=2 * self.lattice, parts=parts)
+        return self._replace(nodes=nodes, lattice=2 * self.lattice, parts=parts)
 
     def lighter(self) -> Self | None:
-        return dataclasses.replace(self, nodes=self.nodes // 2) if self.nodes > 8 else None
+        return self._replace(nodes=self.nodes // 2) if self.nodes > 8 else None
 
     def for_states(self) -> Self:
-        return dataclasses.replace(self, nodes=max(2 * self.nodes, 32))
+        return self._replace(nodes=max(2 * self.nodes, 32))
 
     def arrange(self, series: Series) -> Series:
         # A traced series seldom has gaps, and closing them would cost it the table of its one step.

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -48,6 +48,9 @@ class Filter(abc.ABC):
     """
 
     together: ClassVar[int] = 1  # how many members of a batch suit a CPU core at once
+
+    def _replace(self, **sizes: Any) -> Self:
+        return dataclasses.replace(self, **sizes)
 
     @property
     def cost(self) -> float:

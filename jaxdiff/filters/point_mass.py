@@ -62,14 +62,12 @@ class PointMass(Filter):
         return self.nodes**2
 
     def doubled(self) -> Self:
-        return dataclasses.replace(self, nodes=2 * self.nodes)
+        return self._replace(nodes=2 * self.nodes)
 
     for_states = doubled
 
     def lighter(self) -> Self | None:
-        return (
-            dataclasses.replace(self, nodes=max(self.nodes // 2, 32)) if self.nodes > 32 else None
-        )
+        return self._replace(nodes=max(self.nodes // 2, 32)) if self.nodes > 32 else None
 
     def stages(self, series: Series, layout: Layout, stationary: Array) -> list[Stage]:
         lattice = layout.lattice

@@ -3,7 +3,6 @@
 A size grows only when doubling it is seen to move the log-likelihood.
 """
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,21 +82,17 @@ class Ladder(NamedTuple):
         """The filter with each of its sizes doubled in turn, as far as asked."""
         if isinstance(current, PointMass):
             return (current.doubled(),)
-        checks = [dataclasses.replace(current, nodes=2 * current.nodes)] * (
-            in_space and current.nodes > 1
-        )
+        checks = [current._replace(nodes=2 * current.nodes)] * (in_space and current.nodes > 1)
         if self.exact and in_time:
             needed = lattice_needed(survey, current.walls, current.parts)
             if needed <= _MOST["lattice"] or current.lattice:
                 lattice = next(
                     (n for n in _LATTICES if n >= needed and n > current.lattice), _LATTICES[-1]
                 )
-                checks.append(dataclasses.replace(current, lattice=lattice))
+                checks.append(current._replace(lattice=lattice))
             else:
                 checks.append(
-                    dataclasses.replace(
-                        current, nodes=max(2 * current.nodes, 16), parts=2 * current.parts
-                    )
+                    current._replace(nodes=max(2 * current.nodes, 16), parts=2 * current.parts)
                 )
         return tuple(checks)
 
@@ -111,8 +106,8 @@ class Ladder(NamedTuple):
             old or new for old, new in zip(current.walls, self.walls(survey), strict=True)
         )
         if walls != current.walls:
-            return dataclasses.replace(current, walls=walls)  # type: ignore[arg-type]
-        if error := failed.get(dataclasses.replace(current, nodes=2 * current.nodes)):
+            return current._replace(walls=walls)  # type: ignore[arg-type]
+        if error := failed.get(current._replace(nodes=2 * current.nodes)):
             if self.smooth and error > _HOPELESS.get(current.nodes, np.inf):
                 return None
             if current.nodes == 16 and isinstance(instead := self.first(survey, 256), PointMass):

@@ -47,7 +47,7 @@ class Objective:
 
     @property
     def _current(self) -> Criterion:
-        return dataclasses.replace(self.criterion, problem=self.criterion.problem.refreshed())
+        return self.criterion._replace(problem=self.criterion.problem.refreshed())
 
     @property
     def space(self) -> ParameterSpace:

@@ -68,7 +68,7 @@ class Diffusion(Parametrised):
 
     @property
     def support(self) -> Domain:
-        return Domain(*self.domain)
+        return Domain.between(*self.domain)
 
     def drift_at(self, x: ArrayLike) -> Float[Array, "..."]:
         """b at an array of states."""

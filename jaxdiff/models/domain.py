@@ -1,13 +1,13 @@
 """Where a diffusion lives: the line, a half-line or an interval."""
 
-from typing import Any
+from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from ..numerics.record import Record
 from ..numerics.tracing import array_module, is_traced
 
 Ends = Float[Array, "2 ..."]  # of an interval, low and high; either may be infinite
@@ -60,16 +60,15 @@ def _finite(ends: Ends, xp: Any) -> tuple[Any, Any]:
     return finite, xp.where(finite, ends, 0.0)
 
 
-class Domain(eqx.Module):
+class Domain(Record):
     """An open interval. An infinite end is `None`; a finite one may depend on parameters."""
 
     low: Any
     high: Any
 
-    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        self.low, self.high = (
-            e if is_traced(e) or np.isfinite(e).all() else None for e in (low, high)
-        )
+    @classmethod
+    def between(cls, *ends: ArrayLike) -> Self:
+        return cls(*(end if is_traced(end) or np.isfinite(end).all() else None for end in ends))
 
     @property
     def is_line(self) -> bool:

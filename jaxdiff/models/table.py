@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +9,7 @@ from jaxtyping import Array, Float
 
 from ..formulas import Formulas
 from ..numerics.program import kept
+from ..numerics.record import Record, static
 from ..numerics.stages import Stage, evaluate
 from ..numerics.tracing import array_module, frozen
 from .domain import Ends, from_line
@@ -19,7 +19,7 @@ Column = Float[Array, " nodes"]
 _TAME = 1e100  # beyond it, a formula's derivatives may overflow
 
 
-class Mesh(eqx.Module):
+class Mesh(Record):
     """Cells on the domain's line coordinate, with a node at each edge and each middle.
 
     They are even in `(t - centre) / width`, or if `stretched`, in its inverse sinh.
@@ -29,8 +29,8 @@ class Mesh(eqx.Module):
     """
 
     span: Float[Array, "*batch 4"]
-    cells: int = eqx.field(static=True)
-    stretched: bool = eqx.field(static=True)
+    cells: int = static()
+    stretched: bool = static()
 
     @classmethod
     def between(cls, low: Any, high: Any, cells: int) -> Self:

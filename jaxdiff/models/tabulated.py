@@ -1,7 +1,5 @@
 """A table read as a model again, for code that asks for the formulas at states of its own."""
 
-import math
-
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -21,7 +19,7 @@ class Tabulated(Diffusion):
     @property
     def support(self) -> Domain:
         low, high = self.table.ends
-        return Domain(low if self.bounded[0] else -math.inf, high if self.bounded[1] else math.inf)
+        return Domain(low if self.bounded[0] else None, high if self.bounded[1] else None)
 
     def drift(self, x: Scalar) -> Scalar:
         return self._at(self.table.drift, x)

@@ -1,12 +1,13 @@
 """The coordinate in which the knots are equally spaced."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from ..numerics.record import Record
 
-class Axis(eqx.Module):
+
+class Axis(Record):
     """Maps [low, high] onto [0, 1] through asinh((x - centre) / width).
 
     A large width makes the map linear, a small one gives heavy tails fewer knots, and a centre

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..numerics.linear import solve_positive
+from ..numerics.record import Record, static
 from ..numerics.splines import bspline_basis, refinement
 from .blocks import Blocks, Observations, average
 from .chunks import WIDTH, over_chunks
@@ -119,12 +120,12 @@ class BlockMeans(eqx.Module):
         return jnp.maximum(-mean, 0.0) if self.corrected else mean / 2
 
 
-class _Basis(eqx.Module):
+class _Basis(Record):
     """The finest space's splines. The spaces are nested, so every fit is written in these."""
 
     interval: Float[Array, " 2"]
-    intervals: int = eqx.field(static=True)
-    degree: int = eqx.field(static=True)
+    intervals: int = static()
+    degree: int = static()
 
     def position(self, x: Array) -> Array:
         return (x - self.interval[0]) / (self.interval[1] - self.interval[0])

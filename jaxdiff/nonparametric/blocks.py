@@ -7,10 +7,10 @@ only the first `total` entries count. `over_chunks` then does work for those ent
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from ..numerics.record import Record
 from ..series import Series
 from .chunks import enumerate_flags, over_chunks
 
@@ -34,7 +34,7 @@ class Block(NamedTuple):
     blur: Float[Array, "..."]
 
 
-class Observations(eqx.Module):
+class Observations(Record):
     """The observed rows of all paths, end to end; entries from `total` on are padding.
 
     Values and times are looked up as needed, since copying a long series costs as much as a fit.
@@ -80,7 +80,7 @@ class Observations(eqx.Module):
         return Observations(self.y, self.paths, self.dt, self.clock, rows, total)
 
 
-class Blocks(eqx.Module):
+class Blocks(Record):
     """A division of the observations into blocks: where each starts, and its sum."""
 
     data: Observations

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from ..numerics.record import Record, static
 from ..numerics.splines import bspline_basis
 from .axis import Axis
 from .blocks import Blocks
@@ -30,13 +30,13 @@ class Pilot(NamedTuple):
     noise_unit: Array
 
 
-class Family(eqx.Module):
+class Family(Record):
     """How the coefficients θ make a model."""
 
     axis: Axis
     pilot: Pilot
     known_noise: Array | None
-    intervals: int = eqx.field(static=True)
+    intervals: int = static()
 
     @property
     def size(self) -> int:

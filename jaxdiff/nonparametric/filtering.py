@@ -12,12 +12,12 @@ leaving out the higher cumulants' share costs no bias.
 import functools
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..numerics.record import Record
 from .axis import Axis
 
 _Z, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
@@ -62,7 +62,7 @@ class Forecast(NamedTuple):
     slopes: Slopes
 
 
-class MomentFilter(eqx.Module):
+class MomentFilter(Record):
     """The parts of the filter that stay the same throughout a fit.
 
     Attributes:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from ..numerics.record import Record
 from .blocks import Blocks
 from .chunks import over_chunks
 from .cumulants import HORIZONS, nearest_horizon, step_cumulants
@@ -36,7 +37,7 @@ class Scores(NamedTuple):
     visits: Float[Array, " nodes"]
 
 
-class QuasiLikelihood(eqx.Module):
+class QuasiLikelihood(Record):
     """As a function of a family's coefficients. Steps reach the first `horizons` of the table."""
 
     family: Family

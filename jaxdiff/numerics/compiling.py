@@ -12,7 +12,7 @@ import numpy as np
 from equinox.internal import unvmap_any
 
 from .program import Program, kept, split
-from .tracing import Captured
+from .tracing import is_traced
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -36,9 +36,7 @@ def compiled(function: Function, *, stored: bool = True) -> Function:
     @functools.wraps(function)
     def call(*args: Any, wide: bool = False, work: float = 0.0, lazy: bool = False) -> Any:
         arrays, signature = split(args)
-        if any(
-            isinstance(leaf, (jax.core.Tracer, Captured)) for leaf in (*arrays, *signature.leaves)
-        ):
+        if is_traced(args):
             return nested(*jax.tree.map(kept, args))
         settings = tuple([getattr(jax.config, name) for name in _SETTINGS])
         with _PREPARING:

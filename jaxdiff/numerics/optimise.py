@@ -3,7 +3,6 @@
 import abc
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -12,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .batching import broadcast
 from .compiling import compiled, for_each
 from .newton import SLACK, Point, bounded_step, in_coordinates, newton
+from .record import Record
 from .tracing import array_module, iterate, on_host, select
 
 Mask = Bool[Array, " members"]
@@ -25,7 +25,7 @@ _STALLED = 8  # steps without a new low, after which the loss and its gradient c
 _NEWTON_STEPS, _OTHER_STEPS = 100, 20_000
 
 
-class Loss(eqx.Module):
+class Loss(Record):
     """For each member of a batch, a function on the scale of a negative log-likelihood."""
 
     @abc.abstractmethod
@@ -61,7 +61,9 @@ def padded(array: Any, axes: int = 1) -> Any:
     extra = -array.shape[-1] % WIDTH
     if not extra:
         return array
-    return array_module(array).pad(array, [(0, 0)] * (array.ndim - axes) + [(0, extra)] * axes)
+    zeros = np.zeros((*array.shape[:-1], extra), array.dtype)
+    longer = array_module(array).concatenate([array, zeros], axis=-1)
+    return longer if axes == 1 else padded(longer.mT).mT
 
 
 def minimise(

@@ -4,6 +4,7 @@ An algorithm that is written with these runs in Python on concrete arrays, where
 and choose what to compile; and as a part of the caller's program under `jit`, `vmap` or `grad`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,7 +22,12 @@ class Captured:
 
 
 def is_traced(*trees: PyTree) -> bool:
-    return any(isinstance(leaf, (jax.core.Tracer, Captured)) for leaf in jax.tree.leaves(trees))
+    return any(map(_is_tracer, set(map(type, jax.tree.leaves(trees)))))
+
+
+@functools.lru_cache(64)
+def _is_tracer(kind: Any) -> bool:
+    return issubclass(kind, (jax.core.Tracer, Captured))
 
 
 def array_module(*trees: PyTree) -> Any:
@@ -46,6 +52,8 @@ def possibly(mask: Any) -> bool:
 
 def frozen(tree: Tree) -> Tree:
     """`stop_gradient` for a tree that may hold more than arrays."""
+    if not is_traced(tree):
+        return tree
     return jax.tree.map(
         lambda a: jax.lax.stop_gradient(a) if isinstance(a, jax.core.Tracer) else a, tree
     )

@@ -1,6 +1,5 @@
 """The signal plus an independent error."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Self
 
@@ -26,7 +25,7 @@ class Additive(Observation):
     def given(self, inputs: Mapping[str, Values]) -> Self:
         if "y_sd" not in inputs:
             return self
-        return dataclasses.replace(self, stretch=inputs["y_sd"] / self.noise.level)
+        return self._replace(stretch=inputs["y_sd"] / self.noise.level)
 
     @property
     def is_smooth(self) -> bool:

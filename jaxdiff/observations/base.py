@@ -4,13 +4,14 @@ import abc
 from collections.abc import Mapping
 from typing import Self
 
-import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
+
+from ..numerics.record import Record
 
 Values = Float[Array, "..."]
 
 
-class Observation(eqx.Module):
+class Observation(Record):
     """The law of an observation given the signal. Every method is elementwise."""
 
     def given(self, inputs: Mapping[str, Values]) -> Self:

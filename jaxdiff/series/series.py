@@ -3,18 +3,18 @@
 import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ..numerics.record import Record
 from ..numerics.tracing import array_module, is_traced
 
 Rows = Float[Array, "*batch rows"]
 
 
-class Series(eqx.Module):
+class Series(Record):
     """One or more paths that share their parameters, end to end, and then padding.
 
     Attributes:
@@ -31,7 +31,7 @@ class Series(eqx.Module):
     length: Int[Array, "*batch"]
     dt: Float[Array, "*batch"]
     steps: Rows | None = None
-    inputs: dict[str, Rows] = eqx.field(default_factory=dict)
+    inputs: dict[str, Rows] = dataclasses.field(default_factory=dict)
 
     @property
     def _xp(self) -> Any:
@@ -108,9 +108,7 @@ class Series(eqx.Module):
 
     def from_first_observations(self) -> Self:
         """The series in which a path starts afresh in every row until it has been observed."""
-        return (
-            self if self.is_complete else dataclasses.replace(self, first=self.held & ~self.later)
-        )
+        return self if self.is_complete else self._replace(first=self.held & ~self.later)
 
     def only(self, kept: Bool[Array, "*batch rows"]) -> Self:
         """Some rows, moved to the front, with the times between them."""

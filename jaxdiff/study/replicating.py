@@ -1,11 +1,9 @@
 """Simulating and fitting replications, a chunk at a time."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,13 +13,14 @@ from ..estimation.plan import Plan
 from ..fitting.result import Fit
 from ..numerics.batching import chunk_size, distinct, map_chunks, require_memory, workers
 from ..numerics.compiling import compiled
+from ..numerics.record import Record
 from ..numerics.tracing import on_host
 from ..series import Series
 
 _SIMULATION_BYTES = 96  # for each observation
 
 
-class Sampler(eqx.Module):
+class Sampler(Record):
     """Series that are observed like `pattern`, with the values that `draw(key)` gives."""
 
     draw: Callable[[PRNGKeyArray], Float[Array, " rows"]]
@@ -44,7 +43,7 @@ def _sample(sampler: Sampler, replications: Int[np.ndarray, " chunk"]) -> Series
         y, pattern = sampler.draw(jax.random.fold_in(sampler.key, r)), sampler.pattern
         # A path that exploded must fail, and not pass for one with missing values.
         y = jnp.pad(jnp.where(jnp.isnan(y), jnp.inf, y), (0, len(pattern.y) - len(y)))
-        return dataclasses.replace(pattern, y=jnp.where(pattern.mask, y, jnp.nan))
+        return pattern._replace(y=jnp.where(pattern.mask, y, jnp.nan))
 
     return jax.vmap(series)(replications)
 

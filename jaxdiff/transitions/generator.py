@@ -8,7 +8,6 @@ in u as the drift is, however short the time, so a few nodes serve at any sampli
 import functools
 from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +17,7 @@ from ..models import Diffusion
 from ..models.domain import Domain
 from ..numerics.linear import inverse
 from ..numerics.quadrature import Legendre, legendre_rule
+from ..numerics.record import Record, static
 
 _TERMS = 10  # powers of the resolvent in the exponential
 _MATCHED = 6  # of which this many match its Taylor series
@@ -26,12 +26,12 @@ _RELEASE = 6.0  # how soon an inward drift frees a cut from its condition
 _STEEPEST = 30.0  # drift is capped where it crosses this many nodes while diffusion crosses one
 
 
-class SpectralGrid(eqx.Module):
+class SpectralGrid(Record):
     """Gauss–Legendre nodes on an interval of the domain's chart."""
 
     domain: Domain
     ends: Float[Array, " 2"]
-    size: int = eqx.field(static=True)
+    size: int = static()
 
     @classmethod
     def over(

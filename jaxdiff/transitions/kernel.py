@@ -8,18 +8,18 @@ bridges are a Bessel process's.
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..numerics.record import Record
 from .bessel import log_wall_factor
 from .lamperti import Lamperti, Sites, Values
 
 _HIGHEST = 3.0  # a density's logarithm over a normal one's peak: only a broken expansion gets there
 
 
-class Kernel(eqx.Module):
+class Kernel(Record):
     """The expansion. Other transitions override `step`."""
 
     lamperti: Lamperti

@@ -1,6 +1,5 @@
 """The contrast of a batch, as the search sees it."""
 
-import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -35,7 +34,6 @@ class _Reading(NamedTuple):
 
 
 class ContrastCriterion(Criterion):
-    problem: Problem
     method: Any
     reading: Any = None
 
@@ -50,13 +48,13 @@ class ContrastCriterion(Criterion):
     def placed(self, resolution: Resolution, z: Vectors, active: Mask) -> Self:
         if self.reading is None or self.reading.nodes.resolution != resolution:
             together = _TOGETHER if resolution == self.method.resolutions[0] else 1
-            self = dataclasses.replace(
-                self, reading=_read(active, together, self.problem, self.method, resolution)
+            self = self._replace(
+                reading=_read(active, together, self.problem, self.method, resolution)
             )
         if not self.problem.space.is_noise.any():
             return self
         fixed = self._run(_instruments, z, active)
-        return dataclasses.replace(self, reading=self.reading._replace(fixed=fixed))
+        return self._replace(reading=self.reading._replace(fixed=fixed))
 
     def settled(self, z: Vectors, active: Mask) -> Self:
         for resolution in self.method.resolutions:

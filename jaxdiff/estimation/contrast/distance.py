@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
 from ...numerics.newton import Matrix, Vector
+from ...numerics.record import Record
 from ...numerics.sandwich import flat_where_still
 from ...numerics.stages import along
 from ...series import Series
@@ -30,7 +30,7 @@ class Curvature(NamedTuple):
     pushes: Float[Array, "p errors"]
 
 
-class Comparison(eqx.Module):
+class Comparison(Record):
     """The data and the model, both on the contrast's nodes."""
 
     space: ParameterSpace

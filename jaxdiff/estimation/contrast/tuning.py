@@ -2,12 +2,12 @@
 
 import dataclasses
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, Int
 
+from ...numerics.record import Record, static
 from ...observations import Noise
 from ...transitions.base import Frequencies
 from ...transitions.generator import reach
@@ -30,7 +30,7 @@ class Resolution:
         return self.grid
 
 
-class Nodes(eqx.Module):
+class Nodes(Record):
     """Where the contrast compares the data with the model, and with what weight.
 
     Attributes:
@@ -52,7 +52,7 @@ class Nodes(eqx.Module):
     longest: Float[Array, " lags"]
     span: Float[Array, " 2"]
     cutoff: Float[Array, ""]
-    resolution: Resolution = eqx.field(static=True)
+    resolution: Resolution = static()
 
     @property
     def v(self) -> Frequencies:

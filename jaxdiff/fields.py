@@ -85,9 +85,8 @@ class Parametrised(eqx.Module):
                 range_of(field).check(name, value)
             elif not (field.metadata.get("constant") and isinstance(value, float)):
                 continue
-            object.__setattr__(
-                self, field.name, jax.device_put(array_module(value).asarray(value, float))
-            )
+            floats = array_module(value).asarray(value, float)
+            object.__setattr__(self, field.name, jax.device_put(floats))
 
     def formulas(self, x: Float[Array, ""]) -> Any:
         """All that a subclass's own code computes, at one argument."""

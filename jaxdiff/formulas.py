@@ -84,7 +84,11 @@ class Formulas(NamedTuple):
 
     @property
     def built(self) -> Any:
-        return self.structure.filled(self.values, self.others)
+        return self.at(self.values)
+
+    def at(self, values: Float[Array, " size"]) -> Any:
+        """The module, with other values."""
+        return self.structure.filled(values, self.others)
 
     def replaced(self, places: Int[np.ndarray, " p"], values: Float[Array, "*batch p"]) -> Self:
         source = np.arange(self.values.shape[-1])

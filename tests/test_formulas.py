@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import jaxdiff as jd
-from jaxdiff.estimation.plan import ONE, make_plan
+from jaxdiff.estimation.plan import make_plan
 from jaxdiff.filters.kalman import Kalman
 from jaxdiff.formulas import Formulas
 from jaxdiff.numerics.batching import broadcast
+from jaxdiff.numerics.optimise import ONE
 from jaxdiff.series import as_series
 
 GAIN = 1.0

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float
 
-from ..estimation.plan import ONE
 from ..estimation.solution import Solution
 from ..formulas import Formulas
 from ..models.domain import to_line
@@ -18,7 +17,7 @@ from ..models.table import Mesh, Table, tables, tabulate
 from ..numerics.batching import broadcast
 from ..numerics.compiling import compiled, for_each
 from ..numerics.fingerprint import fingerprint, trace
-from ..numerics.optimise import WIDTH
+from ..numerics.optimise import ONE, WIDTH
 from ..numerics.stages import Stage, push_forward
 from . import timescales
 from .intervals import critical_value
@@ -101,18 +100,14 @@ def _evaluated(
     values: Array, function: Callable, model: Formulas, noise: Formulas | None, args: tuple
 ) -> Array:
     size = len(model.values)
-    built = (
-        model._replace(values=values[:size]).built,
-        noise and noise._replace(values=values[size:]).built,
-    )
+    built = model.at(values[:size]), noise and noise.at(values[size:])
     return jnp.asarray(function(*built, *args), dtype=float)
 
 
 @compiled
 def _linearised(values: Array, *rest: Any) -> tuple[Array, Array]:
-    return jax.jacfwd(lambda values: (_evaluated(values, *rest[:-1]),) * 2, has_aux=True)(values)[
-        ::-1
-    ]
+    slopes = jax.jacfwd(lambda values: (_evaluated(values, *rest[:-1]),) * 2, has_aux=True)
+    return slopes(values)[::-1]
 
 
 _zoomed = for_each(zoomed)

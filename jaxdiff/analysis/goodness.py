@@ -46,11 +46,8 @@ def goodness_of_fit(fit: Solution) -> GoodnessOfFit:
             f"The test needs {_FEWEST} observations. Look at `plot_residuals()` instead."
         )
     asked = fit.asked if single else take(fit.asked, 0)
-    lags = (
-        asked.lags
-        if isinstance(asked, Contrast) and asked.lags is not None and len(asked.lags) > 1
-        else None
-    )
+    lags: Any = getattr(asked, "lags", None)
+    lags = lags if np.size(lags) > 1 else None
     method, series = Contrast(lags=lags).adapted(fit.space, fit.series)
     inputs = fit.space, series, fit.estimate, np.asarray(fit.converged)
     inputs, members = (broadcast(inputs, 1), 1) if single else (inputs, len(fit.code))
@@ -72,6 +69,5 @@ def goodness_of_fit(fit: Solution) -> GoodnessOfFit:
 @np.errstate(all="ignore")
 def _test(method: Any, space: Any, series: Any, estimate: Any, active: Any) -> tuple:
     space = space._replace(origin=0 * estimate, scale=0 * estimate + 1)
-    return method.criterion(Problem.of(space, series, active, estimate=estimate), active).hansen(
-        active
-    )
+    problem = Problem.of(space, series, active, estimate=estimate)
+    return method.criterion(problem, active).hansen(active)

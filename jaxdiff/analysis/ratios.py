@@ -10,11 +10,12 @@ import scipy
 
 from ..estimation.likelihood import Likelihood
 from ..estimation.parameters import NOISE_SD, ParameterSpace
-from ..estimation.plan import ONE, refit
+from ..estimation.plan import refit
 from ..estimation.refining import NegativeLoglik
 from ..estimation.search import descend
 from ..estimation.solution import Solution
 from ..numerics.batching import take
+from ..numerics.optimise import ONE
 from ..status import Status
 from .intervals import critical_value
 from .states import likelihood_at

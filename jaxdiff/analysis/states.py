@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, Float
 from scipy.special import ndtr, ndtri
 
 from ..estimation.likelihood import Likelihood
-from ..estimation.plan import ONE, criterion_at
+from ..estimation.plan import criterion_at
 from ..estimation.refining import NegativeLoglik
 from ..estimation.solution import Solution
 from ..filters.kalman import Kalman
@@ -17,6 +17,7 @@ from ..models.linear import Linear
 from ..models.table import tabulate
 from ..numerics.batching import take
 from ..numerics.compiling import compiled
+from ..numerics.optimise import ONE
 from ..numerics.tracing import on_host
 from ..simulation import simulate
 from ..status import Status
@@ -80,12 +81,8 @@ def forecast(
     start = take(_posterior(criterion, level).filtered, last)
 
     if isinstance(criterion.filter, Kalman):
-        (linear,) = take(
-            on_host(
-                tabulate(criterion.problem.at(criterion.problem.start)[0], criterion.layout.meshes)
-            ),
-            0,
-        )
+        formulas = criterion.problem.at(criterion.problem.start)[0]
+        (linear,) = take(on_host(tabulate(formulas, criterion.layout.meshes)), 0)
         slope, offset, variance = on_host(_linear_step(linear, times))
         mean = linear.centre + slope * (start.mean[:, None] - linear.centre) + offset
         blur = 0.0 if noise is None else float(noise.level)

@@ -6,8 +6,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import chdtrc, ndtr
 
-from ..estimation.plan import ONE, Plan, refit
+from ..estimation.plan import Plan, refit
 from ..estimation.solution import Solution
+from ..numerics.optimise import ONE
 from ..series import Series
 from .states import likelihood_at
 from .whiteness import ALARM, Check

@@ -13,18 +13,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..filters.adaptive import Adaptive
-from ..filters.base import Filter, StateSpace
-from ..filters.kalman import Kalman
+from ..filters.base import ExactFilter, Filter, StateSpace
 from ..filters.layout import Layout, survey, table_mesh, wide_mesh
 from ..filters.point_mass import PointMass
 from ..filters.posterior import Posterior
 from ..formulas import Formulas
-from ..models.linear import Tangent
 from ..models.table import tables, tabulate
-from ..numerics.batching import take
+from ..numerics.batching import broadcast, take
 from ..numerics.compiling import for_active, for_each
 from ..numerics.linear import solve_positive
-from ..numerics.optimise import WIDTH, Local, Mask, Vectors
+from ..numerics.optimise import ONE, WIDTH, Local, Mask, Vectors
 from ..numerics.sandwich import long_run_variance
 from ..numerics.stages import Stage, along, evaluate, push_forward
 from ..numerics.tracing import array_module, for_all, frozen, is_traced, on_host, possibly, select
@@ -62,60 +60,37 @@ class Filtered(Criterion):
     origin: Any = None
 
     def placed(self, resolution: Any, z: Vectors, active: Mask, for_states: bool = False) -> Self:
-        problem, members = self.problem, len(active)
-        series = problem.series
+        series = self.problem.series
         if not for_states:
             series = self.series if resolution == self.filter else resolution.arrange(series)
-        if isinstance(resolution, Kalman):
-            return self._replace(
-                filter=resolution,
-                series=series,
-                layout=Layout((Tangent(problem.pilot.centre),), None),
-            )
-        (model, noise), mesh = frozen(problem.at(z)), self._wide_mesh(z)
-        sizes = [
-            np.full((members, *np.shape(a)), a)
-            for a in (resolution.depth, max(resolution.lattice, 32), resolution.walls)
-        ]
-        gaps = time_gaps(problem.series, ahead=True) if for_states else self.gaps
-        inputs = (
-            tabulate(model, (mesh,), active)[0],
-            noise,
-            frozen(problem.series),
-            self.stationary,
-            gaps,
-        )
-
-        def within(limits: Any) -> Any:
-            extent, (line, widths, spacing), asked = on_host(
-                _survey(active, 1, *inputs, limits, *sizes)
-            )
-            nodes = slice(resolution.lattice)
-            longest = frozen(series.gaps).max(-1) / resolution.parts
-            lattice = Lattice.of(
-                line[:, nodes],
-                widths[:, nodes],
-                spacing,
-                longest,
-                resolution.spare,
-                series.steps is None,
-            )
-            layout = Layout((table_mesh(extent, resolution.cells), mesh), lattice)
-            return self._replace(
-                filter=resolution,
-                series=series,
-                layout=layout,
-                survey=asked,
-                origin=frozen(z),
-            )
-
-        rough = within(np.tile([-np.inf, np.inf], (members, 1)))
+        self = self._replace(filter=resolution, series=series, origin=frozen(z))
+        if isinstance(resolution, ExactFilter):
+            mesh = resolution.mesh(series, self.problem.pilot.centre)
+            return self._replace(layout=Layout((mesh,), None))
+        model, noise = frozen(self.problem.at(z))
+        (wide,) = tabulate(model, (self._wide_mesh(z),), active)
+        gaps = time_gaps(series, ahead=True) if for_states else self.gaps
+        known = wide, noise, frozen(self.problem.series), self.stationary, gaps
+        rough = self._laid_out(known, np.tile([-np.inf, np.inf], (len(active), 1)), active)
         if noise is None or (isinstance(resolution, PointMass) and resolution.nodes < 256):
             return rough
         # The extremes can leave a wide range, as for a flat start; the smoother knows better.
         system = rough._system(evaluate(rough._stages(model)[:2], model.values, active), noise)
         guide = resolution if isinstance(resolution, Adaptive) else Adaptive(16)
-        return within(on_host(guide.windows(system, series, active, 1.5 * resolution.depth)[1]))
+        whole = series if guide is resolution else self.problem.series
+        limits = guide.windows(system, whole, active, 1.5 * resolution.depth)[1]
+        return self._laid_out(known, on_host(limits), active)
+
+    def _laid_out(self, known: tuple, limits: Any, active: Mask) -> Self:
+        used, regular = self.filter, self.series.steps is None
+        sizes = np.array(used.depth), np.array(max(used.lattice, 32)), np.array(used.walls)
+        found = _survey(active, 1, *known, limits, *broadcast(sizes, len(active)))
+        extent, (line, widths, spacing), asked = on_host(found)
+        nodes = line[:, : used.lattice], widths[:, : used.lattice]
+        longest = frozen(self.series.gaps).max(-1) / used.parts
+        lattice = Lattice.of(*nodes, spacing, longest, used.spare, regular)
+        meshes = table_mesh(extent, used.cells), on_host(known[0].mesh)
+        return self._replace(layout=Layout(meshes, lattice), survey=asked)
 
     def following(self, z: Vectors, active: Mask) -> Self:
         return self.placed(self.filter, z, active)
@@ -176,9 +151,8 @@ class Filtered(Criterion):
     def _scores(self, z: Vectors, active: Mask) -> tuple[Local, tuple[Array, ...]]:
         size = z.shape[1]
         locals_, scores = zip(*self._passes(z, active, np.eye(size), 1), strict=True)
-        value, grad, outer = on_host(
-            locals_[0] if len(scores) == 1 else _joined(locals_[0][0], scores)
-        )
+        local = locals_[0] if len(scores) == 1 else _joined(locals_[0][0], scores)
+        value, grad, outer = on_host(local)
         return (value, grad[:, :size], outer[:, :size, :size]), scores
 
     def _hessian(self, z: Vectors, active: Mask) -> Float[Array, "members p p"]:
@@ -225,16 +199,13 @@ class Filtered(Criterion):
 
     def posterior(self, z: Vectors, levels: Array) -> Posterior:
         """For a placed batch of one: the state in each row, which is NaN before any observation."""
-        active: Any = np.ones(1, bool)
-        here = self.placed(self.filter.for_states(), z, active, for_states=True)
+        here = self.placed(self.filter.for_states(), z, ONE, for_states=True)
         (model, noise), series = self.problem.at(z), take(self.problem.series, 0)
-        system = here._system(evaluate(here._stages(model), model.values, active), noise)
+        system = here._system(evaluate(here._stages(model), model.values, ONE), noise)
         inputs = here.filter, system, here.series, here.layout, levels[None]
-        laws = take(on_host(_posterior(active, 1, *inputs, work=here._work / 2)), 0)
+        laws = take(on_host(_posterior(ONE, 1, *inputs, work=here._work / 2)), 0)
         begun = series.mask | ~series.first
-        filtered, smoothed = jax.tree.map(
-            lambda values: np.where(begun, values.T, np.nan).T, laws[:2]
-        )
+        filtered, smoothed = jax.tree.map(lambda a: np.where(begun, a.T, np.nan).T, laws[:2])
         residuals: Any = np.where(series.mask & ~series.first, laws.residuals, np.nan)
         return Posterior(filtered, smoothed, residuals)
 
@@ -248,11 +219,8 @@ def time_gaps(series: Series, ahead: bool = False) -> Float[Array, "members 2"]:
     if series.steps is None and series.is_complete:
         return xp.stack([series.dt, series.dt], axis=1)
     before = xp.maximum(xp.roll(series.latest(series.mask), 1, axis=-1), 0)
-    since = xp.where(
-        series.held & ~series.first,
-        series.clock - xp.take_along_axis(series.clock, before, -1),
-        0.0,
-    )
+    since = (series.clock - xp.take_along_axis(series.clock, before, -1)) * ~series.first
+    since *= series.held
     gaps, moved = since * series.mask, series.mask & ~series.first
     longest = xp.maximum(gaps.max(-1), ahead * 4 * (since * ~series.mask).max(-1))
     return xp.stack([gaps.sum(-1) / xp.maximum(moved.sum(-1), 1), longest], axis=1)

@@ -9,10 +9,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..filters.adaptive import Adaptive
 from ..filters.base import Filter
+from ..filters.closed_form import ClosedForm
 from ..filters.kalman import Kalman
 from ..filters.point_mass import PointMass
 
-_FAMILIES: tuple[Any, ...] = (Kalman, PointMass, Adaptive)
+_FAMILIES: tuple[Any, ...] = (Kalman, ClosedForm, PointMass, Adaptive)
 
 
 class Findings(NamedTuple):
@@ -30,7 +31,7 @@ class Findings(NamedTuple):
 
     @classmethod
     def of(cls, stationary: Array, error: Array, used: Filter) -> Self:
-        sizes = [_FAMILIES.index(type(used)), *jax.tree.leaves(dataclasses.astuple(used))] + [0] * 4
+        sizes = [_FAMILIES.index(type(used)), *jax.tree.leaves(dataclasses.astuple(used))] + [0] * 5
         each: Any = np.tile(sizes[:6], (len(error), 1))
         return cls(stationary, error, each)
 
@@ -38,7 +39,11 @@ class Findings(NamedTuple):
     def filter(self) -> Filter:
         """That of a single fit, or the finest of a batch."""
         family, *sizes = max(np.reshape(self.sizes, (-1, 6)).tolist())
-        if family == 0:
-            return Kalman(bool(sizes[0]))
-        count = 1 if family == 1 else 3
-        return _FAMILIES[family](*sizes[:count], tuple(map(bool, sizes[count : count + 2])))
+        values, kind = iter(sizes), _FAMILIES[family]
+
+        def read(field: dataclasses.Field) -> Any:
+            if field.name == "walls":
+                return bool(next(values)), bool(next(values))
+            return field.type(next(values))  # type: ignore[operator]
+
+        return kind(*map(read, dataclasses.fields(kind)))

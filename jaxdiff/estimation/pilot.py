@@ -106,20 +106,8 @@ class Pilot(Record):
         shortest = jnp.where(paired[0], elapsed[0], jnp.inf).min()
         scatter = jnp.std(series.values, where=series.mask)
         extremes = jnp.stack([jnp.nanmin(series.y), jnp.nanmax(series.y)])
-        return cls(
-            centre,
-            spread,
-            scatter,
-            extremes,
-            low,
-            high,
-            noise_sd,
-            rate,
-            diffusivity,
-            shortest,
-            longest,
-            bins,
-        )
+        sizes = centre, spread, scatter, extremes, low, high
+        return cls(*sizes, noise_sd, rate, diffusivity, shortest, longest, bins)
 
     def signal_share(self, noise_sd: Array) -> Scalar:
         """Roughly, the standard deviation of the state over that of the observations."""
@@ -128,11 +116,8 @@ class Pilot(Record):
 
     def step_variance(self, elapsed: Float[Array, "..."]) -> Float[Array, "..."]:
         """A typical variance of the state after `elapsed`, given its start."""
-        return (
-            -self.diffusivity
-            * array_module(self, elapsed).expm1(-2 * self.rate * elapsed)
-            / (2 * self.rate)
-        )
+        fading = array_module(self, elapsed).expm1(-2 * self.rate * elapsed)
+        return -self.diffusivity * fading / (2 * self.rate)
 
     def variogram(self, elapsed: Float[Array, "..."]) -> Float[Array, "..."]:
         """The variance of the observations' change over `elapsed`."""
@@ -149,11 +134,8 @@ def _pairs(series: Series, path_start: Array, lags: Int[np.ndarray, " lags"]) ->
     anchors = stride * jnp.arange(size, dtype=jnp.int32)
     first = following.take(anchors, mode="clip")
     second = following.take(first + lags[:, None].astype(np.int32), mode="clip")
-    paired = (
-        (first < anchors + stride)
-        & (second < width)
-        & (path_start.take(second, mode="clip") <= first)
-    )
+    in_one_path = path_start.take(second, mode="clip") <= first
+    paired = (first < anchors + stride) & (second < width) & in_one_path
     start, stop = (series.values.take(rows, mode="clip") for rows in (first, second))
     if series.steps is None:
         return start, stop - start, series.dt * (second - first), paired
@@ -183,9 +165,8 @@ def _fit_variogram(
     heights = (centred * target) @ weights / (centred**2 @ weights)
     floors = target @ weights - heights * (shapes @ weights)
     floors = jnp.where(unknown, jnp.clip(floors, 0.02, 1.05), floors)
-    heights = jnp.maximum(
-        (shapes * (target - floors[:, None])) @ weights / (shapes**2 @ weights), 1e-3
-    )
+    heights = (shapes * (target - floors[:, None])) @ weights / (shapes**2 @ weights)
+    heights = jnp.maximum(heights, 1e-3)
     best = jnp.argmin((floors[:, None] + heights[:, None] * shapes - target) ** 2 @ weights)
     level = jnp.where(unknown, jnp.sqrt(jnp.where(unknown, floors[best], 1.0) * unit / 2), noise_sd)
     return level, rates[best], heights[best] * unit * rates[best]

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike
 
 from ..models import Diffusion
 from ..numerics.batching import broadcast, chunk_size, take
-from ..numerics.optimise import Mask
+from ..numerics.optimise import ONE, Mask
 from ..numerics.tracing import on_host
 from ..observations import Gaussian, Noise
 from ..precision import require_x64
@@ -25,7 +25,6 @@ from .search import search
 from .solution import Solution
 
 ESTIMATED_GAUSSIAN = Gaussian()
-ONE: Any = np.ones(1, bool)
 
 
 class Plan(NamedTuple):
@@ -44,25 +43,20 @@ class Plan(NamedTuple):
         origin: Any = np.zeros(len(solution.names))
         space = solution.space._replace(origin=origin, scale=origin + 1)
         method, arranged = (method or solution.asked).adapted(space, series or solution.data)
-        cov = (
-            solution.cov_kind if solution.cov_kind in method.covariances else method.covariances[0]
-        )
+        offered = method.covariances
+        cov = solution.cov_kind if solution.cov_kind in offered else offered[0]
         return cls(space, method, None, cov), arranged
 
     def chunk_size(self, count: int, rows: int, asked: int | None = None) -> int:
-        # Another optimiser's line search reads the loss of one member.
-        return (
-            1
-            if self.optimizer
-            else chunk_size(count, self.method.footprint(self.space, rows), asked)
-        )
+        if self.optimizer:  # its line search reads the loss of one member
+            return 1
+        return chunk_size(count, self.method.footprint(self.space, rows), asked)
 
     @np.errstate(all="ignore")  # a faulty member's NaN becomes its status
     def criterion(self, series: Series, active: Mask = ONE) -> Criterion:
         """For a batch, from the start."""
-        problem = Problem.of(
-            broadcast(self.space, len(active)), series, active, self.method.outlier_share
-        )
+        space = broadcast(self.space, len(active))
+        problem = Problem.of(space, series, active, self.method.outlier_share)
         return self.method.criterion(problem, active & (problem.fault == Status.CONVERGED))
 
     @np.errstate(all="ignore")
@@ -70,12 +64,9 @@ class Plan(NamedTuple):
         if self.optimizer is not None and len(active) > 1:
             return eqx.filter_vmap(self.solve)(series)
         criterion = self.criterion(series, active)
-        outcome = search(
-            criterion, active & (criterion.problem.fault == Status.CONVERGED), self.optimizer
-        )
-        return Solution.of(
-            criterion.problem, outcome, broadcast(self.method, len(active)), self.cov
-        )
+        problem, asked = criterion.problem, broadcast(self.method, len(active))
+        outcome = search(criterion, active & (problem.fault == Status.CONVERGED), self.optimizer)
+        return Solution.of(problem, outcome, asked, self.cov)
 
     def solve(self, series: Series) -> Solution:
         return take(self.solve_each(broadcast(series, 1), ONE), 0)
@@ -122,11 +113,6 @@ def refit(
 def criterion_at(solution: Solution, method: Method | None = None) -> Criterion:
     """The criterion of a single solution, with `z = 0` at its estimate. It is not yet placed."""
     plan, series = Plan.behind(solution, method=method)
-    problem = Problem.of(
-        broadcast(plan.space, 1),
-        broadcast(series, 1),
-        ONE,
-        plan.method.outlier_share,
-        solution.estimate[None],
-    )
+    space, series = broadcast((plan.space, series), 1)
+    problem = Problem.of(space, series, ONE, plan.method.outlier_share, solution.estimate[None])
     return plan.method.criterion(problem, ONE)

@@ -63,9 +63,8 @@ class Problem(Record):
             estimate = estimate + faint * (space.is_level & (estimate == 0))
         powers = space.origin
         if space.names:
-            found, powers, ends = started(
-                *frozen((Misfit(space, model, curves), noise, pilot)), sound, estimate
-            )
+            known = frozen((Misfit(space, model, curves), noise, pilot))
+            found, powers, ends = started(*known, sound, estimate)
             space = space._replace(origin=found.origin, scale=found.scale)
         faults |= model_faults(space, noise, ends, series, pilot, outlier_share)
         return cls(space, model, noise, series, pilot, curves, ends, powers, first_fault(faults))
@@ -91,11 +90,8 @@ class Problem(Record):
 
     def level(self, z: Vectors) -> Float[Array, " members"]:
         """The noise's standard deviation, or the pilot's guess at it."""
-        return (
-            self.space.values(z) @ self.space.is_level
-            if self.space.is_level.any()
-            else self.pilot.noise_sd
-        )
+        is_level = self.space.is_level
+        return self.space.values(z) @ is_level if is_level.any() else self.pilot.noise_sd
 
     def directions(self, z: Vectors, moves: Float[np.ndarray, "count p"]) -> tuple[Any, Any]:
         """The slopes of the model's values and of the noise's, along some `moves` of `z`."""

@@ -9,17 +9,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..filters.adaptive import Adaptive
+from ..filters.base import ExactFilter
+from ..filters.closed_form import ClosedForm
 from ..filters.initial import is_plausible
 from ..filters.kalman import Kalman
 from ..filters.layout import MOST_NODES
 from ..filters.point_mass import PointMass
+from ..filters.posterior import Posterior
 from ..filters.refinement import Ladder, lattice_needed, nodes_needed
 from ..formulas import Formulas
 from ..models.speed import SpeedMeasure
 from ..models.table import Table, tabulate
 from ..numerics.batching import broadcast, take
 from ..numerics.compiling import for_active, for_each
-from ..numerics.optimise import NEAR_ENOUGH, Mask, Minimum, Vectors, decrements
+from ..numerics.optimise import NEAR_ENOUGH, ONE, Mask, Minimum, Vectors, decrements
 from ..numerics.tracing import array_module, frozen, is_traced, on_host, possibly
 from ..observations import Gaussian
 from ..observations.additive import Additive
@@ -40,9 +43,8 @@ _HOPELESS = 30.0  # a second start's fall of log-likelihood, beyond which it is 
 
 def is_linear_gaussian(problem: Problem) -> bool:
     model, noise = problem.space.template
-    linear = (
-        problem.model.degrees[0] <= 1 and problem.model.degrees[1] == 0 and model.support.is_line
-    )
+    drift, volatility = problem.model.degrees[:2]
+    linear = drift <= 1 and volatility == 0 and model.support.is_line
     return linear and (noise is None or type(noise) is Gaussian)
 
 
@@ -57,14 +59,8 @@ class NegativeLoglik(Filtered):
         problem = problem._replace(series=series, pilot=frozen(problem.pilot))
         stationary: Any = np.full(len(active), method.initial == "stationary")
         given = None if method.found is None or is_traced(method.found) else method.found.filter
-        self = cls(
-            problem,
-            broadcast(dataclasses.replace(method, found=None), len(active)),
-            stationary,
-            frozen(time_gaps(series)),
-            series,
-            given,
-        )
+        settings = broadcast(dataclasses.replace(method, found=None), len(active))
+        self = cls(problem, settings, stationary, frozen(time_gaps(series)), series, given)
         if method.initial == "flat" or (method.initial is None and problem.noise is None):
             return self
         model, noise = frozen(problem.at(problem.start))
@@ -98,6 +94,9 @@ class NegativeLoglik(Filtered):
         if is_linear_gaussian(self.problem) and self.ladder.exact:
             plain = series.steps is None and not series.inputs and series.is_complete
             return {Kalman(plain and not series.first[:, 1:].any()): active}
+        is_known = self.problem.space.template[0].has_closed_form and self.ladder.exact
+        if is_known and not self.ladder.noisy and self.method.initial != "stationary":
+            return {ClosedForm(): active}
         if given or is_traced(self, z, active) or not active.any():
             return {given or self.ladder.fixed[0]: active}
         return self.resolved(self._suggested(z, active), z, _ROUGH)[0]
@@ -110,10 +109,9 @@ class NegativeLoglik(Filtered):
         """Whether another fit's filter suits this kind of problem."""
         if isinstance(given, PointMass):
             return self.ladder.continuous and self.ladder.exact
-        suits = isinstance(given, Adaptive) and (given.nodes > 1 or not self.ladder.noisy)
-        return suits and (
-            self.ladder.exact or given == Adaptive(given.nodes, walls=self.ladder.bounded)
-        )
+        if not isinstance(given, Adaptive) or (given.nodes == 1 and self.ladder.noisy):
+            return False
+        return self.ladder.exact or given == Adaptive(given.nodes, walls=self.ladder.bounded)
 
     def resolved(self, pending: Schedule, z: Vectors, slack: float = 1.0) -> tuple[Schedule, Array]:
         """Refine until the error at `z` is within `slack` tolerances; and the loss, or NaN."""
@@ -142,7 +140,7 @@ class NegativeLoglik(Filtered):
         tolerance = slack * frozen(self.tolerance)
         still = frozen(self)
         active = active & xp.isfinite(value)
-        if isinstance(self.filter, Kalman):
+        if isinstance(self.filter, ExactFilter):
             return xp.zeros(len(z)), {}
         # Where no lattice carries the steps, the expansion's last terms bound its error.
         bound, bounded = xp.zeros(len(z)), np.zeros(len(z), bool)
@@ -150,12 +148,8 @@ class NegativeLoglik(Filtered):
             bound = xp.abs(still.value(z, active, truncated=active) - value)
             bounded = active & ((xp is not np) | (bound <= tolerance / 2))
         if xp is np:
-            checks = _grouped(
-                active,
-                lambda i: self.ladder.checks(
-                    self.filter, take(self.survey, i), slack == 1, not bounded[i]
-                ),
-            )
+            choose = functools.partial(self.ladder.checks, self.filter, in_space=slack == 1)
+            checks = _grouped(active, lambda i: choose(take(self.survey, i), in_time=~bounded[i]))
         else:
             check = self.filter.doubled()
             checks = {} if check == self.filter else {check: active}
@@ -178,7 +172,7 @@ class NegativeLoglik(Filtered):
 
     def outgrown(self, z: Vectors) -> Any:
         """Whether `z` is too far from where the nodes were laid out, and their error measured."""
-        if isinstance(self.filter, Kalman):
+        if isinstance(self.filter, ExactFilter):
             return False
         space = self.problem.space
         moves = abs(space.values(z) - space.values(self.origin)) / abs(space.slopes(self.origin))
@@ -203,6 +197,12 @@ class NegativeLoglik(Filtered):
             schedule = self.resolved(schedule, z)[0]
         return self.placed(next(iter(schedule)), z, active)
 
+    def posterior(self, z: Vectors, levels: Array) -> Posterior:
+        if isinstance(self.filter, ClosedForm):  # it has no nodes on which to put the state
+            schedule = self.resolved(self._suggested(z, ONE), z)[0]
+            self = self.placed(next(iter(schedule)), z, ONE)
+        return super().posterior(z, levels)
+
     def assess(
         self, minimum: Minimum, active: Mask, wanted: Mask, free: Any = True
     ) -> tuple[Assessment, Schedule]:
@@ -212,7 +212,7 @@ class NegativeLoglik(Filtered):
         local, scores = here._scores(z, active)
         error, further = here.measure(z, local[0], active)
         resolved = (error <= self.tolerance) & xp.isfinite(local[0])
-        if xp is np and not isinstance(self.filter, Kalman):
+        if xp is np and not isinstance(self.filter, ExactFilter):
             # The nodes were laid out for the start. If that has misled the search, it goes on.
             misled = decrements(local, self.problem.powers, free) > NEAR_ENOUGH
             shifted = np.abs(local[0] - minimum.value) > _ROUGH * self.tolerance
@@ -221,9 +221,8 @@ class NegativeLoglik(Filtered):
         leaving = functools.reduce(xp.logical_or, further.values(), np.zeros(len(z), bool))
         information = here._information(z, local, scores, active & wanted & ~leaving)
         status = xp.where(resolved & ~leaving, Status.CONVERGED, Status.UNRESOLVED)
-        method = dataclasses.replace(
-            self.method, found=Findings.of(self.stationary, error, self.filter)
-        )
+        found = Findings.of(self.stationary, error, self.filter)
+        method = dataclasses.replace(self.method, found=found)
         return Assessment(information, status, method), further
 
     @property

@@ -36,10 +36,8 @@ def series_faults(space: ParameterSpace, series: Series) -> dict[Status, Any]:
     xp, gaps = array_module(series), series.dt[..., None] if series.steps is None else series.steps
     # A network's weights may well outnumber the observations.
     needed = sum(slot.shape == () for slot in space.free) + 3
-    low, high = (
-        f(series.y, axis=-1, where=series.mask, initial=far)
-        for f, far in ((xp.min, np.inf), (xp.max, -np.inf))
-    )
+    low = xp.min(series.y, axis=-1, where=series.mask, initial=np.inf)
+    high = xp.max(series.y, axis=-1, where=series.mask, initial=-np.inf)
     return {
         Status.BAD_TIMES: ~(((gaps >= 0) & (gaps < np.inf)).all(-1) & (series.dt > 0)),
         Status.NOT_FINITE: xp.isinf(series.y).any(-1),
@@ -70,9 +68,8 @@ def model_faults(
         centred = clearance(ends.T, pilot.centre) > -0.5 * pilot.noise_sd
         faults[Status.OUTSIDE_DOMAIN] = (outside.sum(1) > outlier_share * series.count) | ~centred
     if noise is not None and not space.is_noise.any() and "y_sd" not in series.inputs:
-        faults[Status.TOO_NOISY] = pilot.noise_sd > pilot.scatter * (
-            1.5 + 10 / xp.sqrt(series.count)
-        )
+        most = pilot.scatter * (1.5 + 10 / xp.sqrt(series.count))
+        faults[Status.TOO_NOISY] = pilot.noise_sd > most
     return faults
 
 

@@ -1,6 +1,5 @@
 """Minimise, measure the numerical error, refine, and go on: one rule for every method."""
 
-import functools
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
@@ -41,16 +40,11 @@ def search(criterion: Criterion, active: Mask, optimizer: Any = None) -> Outcome
     first = still.problem.start, active, np.full(len(active), np.inf)
     (outcome, schedule, _, _), *later = in_turn(attempt, first, lambda s: s[1], still.starts, still)
     for other, other_schedule, doubtful, to_beat in later:
-        best = outcome.minimum
-        better = (
-            doubtful
-            & (other.minimum.value < to_beat)
-            & (other.assessment.status <= outcome.assessment.status)
-        )
-        outcome = select(better, other, outcome)
-        outcome = outcome._replace(
-            minimum=outcome.minimum._replace(steps=best.steps + doubtful * other.minimum.steps)
-        )
+        as_sound = other.assessment.status <= outcome.assessment.status
+        better = doubtful & (other.minimum.value < to_beat) & as_sound
+        minimum, assessment = select(better, other, outcome)
+        steps = outcome.minimum.steps + doubtful * other.minimum.steps
+        outcome = Outcome(minimum._replace(steps=steps), assessment)
         schedule = merged(restricted(schedule, ~better), restricted(other_schedule, better))
     if not is_traced(criterion):
         return outcome
@@ -74,6 +68,8 @@ def descend(
     count = problem.series.count
     # The wide errors of a short series call for a smaller share of them.
     tolerance = array_module(count).clip((count / 16_000) ** 3, 5e-6, criterion.closeness)
+    settings: Any = {"powers": problem.powers, "free": free, "tolerance": tolerance}
+    settings |= {"optimizer": optimizer, "count": count}
     outcome, ended = None, Schedule()
     steps: Any = np.zeros(len(z), int)
     rounds: Any = np.zeros(len(z), int)
@@ -82,16 +78,7 @@ def descend(
         members = pending.pop(resolution)
         for _ in range(criterion.rounds):
             criterion = criterion.placed(resolution, z, members)
-            minimum = minimise(
-                criterion,
-                z,
-                members,
-                powers=problem.powers,
-                free=free,
-                tolerance=tolerance,
-                optimizer=optimizer,
-                count=count,
-            )
+            minimum = minimise(criterion, z, members, **settings)
             z, steps = select(members, minimum.z, z), steps + minimum.steps
         assessment, further = criterion.assess(minimum, members, minimum.value < to_beat, free)
         # On nodes laid out afresh, the loss may prove higher than the search believed.
@@ -111,10 +98,7 @@ def restricted(schedule: Schedule, members: Mask) -> Schedule:
 
 
 def merged(one: dict[Any, Any], other: Schedule) -> Schedule:
-    return {
-        resolution: one.get(resolution, False) | other.get(resolution, False)
-        for resolution in one | other
-    }
+    return {key: one.get(key, False) | other.get(key, False) for key in one | other}
 
 
 @eqx.filter_custom_jvp
@@ -131,14 +115,12 @@ def _by_implicit_function(
     criterion, outcome, masks = primals
     z, hessian = outcome.minimum.z, outcome.assessment.information.hessian
 
-    def information(criterion: Criterion, z: Vectors) -> Information:
-        found = [
-            (mask, criterion.placed(resolution, frozen(z), mask).information(z, mask))
-            for resolution, mask in zip(resolutions, masks, strict=True)
-        ]
-        return functools.reduce(
-            lambda kept, new: select(new[0], new[1], kept), found[1:], found[0][1]
-        )
+    def information(criterion: Criterion, z: Vectors) -> Any:
+        found = None
+        for resolution, mask in zip(resolutions, masks, strict=True):
+            own = criterion.placed(resolution, frozen(z), mask).information(z, mask)
+            found = own if found is None else select(mask, own, found)
+        return found
 
     def change(dz: Array) -> Information:
         return eqx.filter_jvp(information, (criterion, z), (tangents[0], dz))[1]

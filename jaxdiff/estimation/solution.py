@@ -27,18 +27,7 @@ _AT_END = 0.04  # standard errors within which an estimate is not told from the 
 
 
 class Solution(eqx.Module):
-    """Arrays, with a leading axis for a batch.
-
-    Attributes:
-        names: The free parameters, in declaration order with the noise last.
-        estimate: Their values.
-        cov: Their covariance.
-        code: The `status`, as an integer.
-        method: The method, with the choices that it made from the data.
-        loglik: The log-likelihood; `None` for a contrast.
-        count: The number of observations used.
-        steps: The number of steps that the optimiser took.
-    """
+    """Arrays, with a leading axis for a batch. `Fit` describes the public ones."""
 
     names: tuple[str, ...] = eqx.field(static=True)
     estimate: Float[Array, "*batch p"]
@@ -65,13 +54,8 @@ class Solution(eqx.Module):
         # Against an end of its range, a parameter can be well determined though its z is not.
         units = xp.where(space.is_level, 1.0, xp.minimum(slopes / space.slopes(problem.start), 1.0))
         information = information._replace(trust=information.trust * (cov_kind != "hessian"))
-        inputs = (
-            information,
-            problem.powers,
-            units,
-            xp.broadcast_to(space.is_level, units.shape),
-            xp.ones(units.shape, bool),
-        )
+        is_level, used = np.broadcast_to(space.is_level, units.shape), np.ones(units.shape, bool)
+        inputs = information, problem.powers, units, is_level, used
         inputs = jax.tree.map(lambda a: padded(a, a.ndim - 1) if a.ndim > 1 else a, inputs)
         cov, undetermined, at_zero, errors = on_host(_covariance(*inputs))
         cov = cov[:, :size, :size]
@@ -91,21 +75,19 @@ class Solution(eqx.Module):
         code = xp.where(feasible & (status != Status.CONVERGED), status, code)
         known = feasible[:, None] & ~at_zero
         loglik = -information.value + xp.where(at_zero, information.gradient, 0.0).sum(1) / 2
+        cov = cov * slopes[:, None] * slopes[..., None]
+        # A unit of z changes the noise variance by twice that variance.
+        edge_se = xp.where(at_zero, 2 * values**2 * errors, 0.0).sum(1)
         return cls(
             names=space.names,
             estimate=xp.where(feasible[:, None], values * ~at_zero, np.nan),
-            cov=xp.where(
-                known[:, None] & known[..., None], cov * slopes[:, None] * slopes[..., None], np.nan
-            ),
+            cov=xp.where(known[:, None] & known[..., None], cov, np.nan),
             code=xp.where(problem.fault == Status.CONVERGED, code, problem.fault),
             method=method,
             loglik=xp.where(feasible, loglik, np.nan) if asked.has_likelihood else None,
             count=problem.series.count,
             steps=minimum.steps,
-            # A unit of z changes the noise variance by twice that variance.
-            edge_se=xp.where(
-                at_zero.any(1), xp.where(at_zero, 2 * values**2 * errors, 0.0).sum(1), np.nan
-            ),
+            edge_se=xp.where(at_zero.any(1), edge_se, np.nan),
             undetermined=undetermined & feasible[:, None],
             space=space,
             asked=asked,
@@ -202,10 +184,8 @@ def _covariance(
         crossed = held[:, None] | held
         hessian, curvature = (jnp.where(crossed, identity, m) for m in (hessian, found.curvature))
         assumed = jnp.where(jnp.isfinite(solve_positive(hessian, units)).all(), hessian, curvature)
-        variance = jnp.where(
-            crossed, 0.0, found.trust * found.variance + (1 - found.trust) * assumed
-        )
-        return sandwich(hessian, variance, units * ~level_at_end)
+        variance = found.trust * found.variance + (1 - found.trust) * assumed
+        return sandwich(hessian, jnp.where(crossed, 0.0, variance), units * ~level_at_end)
 
     hessians = jnp.stack([found.hessian, found.hessian, found.curvature])
     covs, flags = jax.vmap(holding)(jnp.stack([~used, ~used | at_end, ~used]), hessians)

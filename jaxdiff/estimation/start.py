@@ -4,7 +4,6 @@ Dimensional analysis of the user's own formulas gives each parameter's order of 
 best few guesses of that size are then fitted to binned estimates of the drift and volatility.
 """
 
-import math
 from typing import Any, Self
 
 import equinox as eqx
@@ -15,7 +14,8 @@ from jaxtyping import Array, Bool, Float
 
 from ..formulas import Formulas
 from ..models import Diffusion
-from ..models.domain import Ends, clearance, clip, from_line
+from ..models.domain import SIDES, Ends, clearance, clip, from_line
+from ..numerics.batching import broadcast
 from ..numerics.compiling import for_each
 from ..numerics.linear import solve_positive
 from ..numerics.optimise import Local, Loss, Mask, Vectors, minimise, padded
@@ -65,7 +65,7 @@ class BinnedCurves(Record):
         likely = trust * move + (1 - trust) * (start - pilot.centre) * jnp.expm1(-decay)
         mean = clip(ends, start + progress * likely, 0.01 * pilot.spread)
         sd = jnp.sqrt(progress * signal)
-        x = mean + np.array([[-1.0], [1.0]]) * jnp.minimum(sd, clearance(ends, mean) / 2)
+        x = mean + SIDES[:, None] * jnp.minimum(sd, clearance(ends, mean) / 2)
         return cls(x, target, precision)
 
     def residuals(self, model: Diffusion) -> Float[Array, " rows"]:
@@ -101,20 +101,15 @@ class Misfit(Loss):
 
     def at(self, z: Vectors) -> tuple[Array, ...]:
         """`residuals`, by the program that the finalists have had compiled."""
-        return tuple(
-            a[::_FINALISTS] for a in self.repeated().residuals(z.repeat(_FINALISTS, axis=0))
-        )
+        found = self.repeated().residuals(z.repeat(_FINALISTS, axis=0))
+        return tuple(a[::_FINALISTS] for a in found)
 
     def quickened(self, z: Vectors) -> Vectors:
         """The change of `z` that multiplies the drift and the squared volatility alike, by e."""
         r, jacobian, _ = self.at(z)
-        target, precision = (
-            a.reshape(len(z), -1) for a in (self.curves.target, self.curves.precision)
-        )
-        xp = array_module(r, target)
-        change = xp.where(
-            np.arange(r.shape[1]) < r.shape[1] // 2, r + target * precision, precision / 2
-        )
+        target, precision = self.curves.target[:, 0], self.curves.precision
+        drift = r[:, : target.shape[1]] + target * precision[:, 0]
+        change = array_module(r, target).concatenate([drift, precision[:, 1] / 2], axis=1)
         jacobian = padded(jacobian)
         normal = jacobian.mT @ jacobian + np.eye(jacobian.shape[-1])
         return on_host(_solve(normal, (change[:, None] @ jacobian)[:, 0]))[:, : z.shape[1]]
@@ -132,11 +127,7 @@ def started(
     Also gives the power of each parameter to take steps in, and the ends of the domain.
     """
     space, xp = misfit.space, array_module(misfit, noise, pilot, active)
-    given = (
-        misfit.model.values
-        if noise is None
-        else xp.concatenate([misfit.model.values, noise.values], axis=1)
-    )
+    given = xp.concatenate([part.values for part in (misfit.model, noise) if part], axis=1)
     values, bounded = given[:, space.places], np.isfinite(space.ends)
     if estimate is None and not (space.has_start or space.is_noise.all()):
         values = xp.where(space.is_noise, values, _search(misfit, pilot, values, active))
@@ -144,10 +135,7 @@ def started(
     raw = unconstrain(space.ends, values if estimate is None else estimate)
     if estimate is None and noise is not None and space.is_noise.any() and not space.is_level.any():
         free = np.isin(np.arange(given.shape[1]), space.places)[misfit.model.values.shape[1] :]
-        known = (
-            np.broadcast_to(a, (len(raw), *a.shape))
-            for a in (free, _ranges(space)[:, -len(free) :])
-        )
+        known = broadcast((free, _ranges(space)[:, -len(free) :]), len(raw))
         raw += space.is_noise * on_host(_matching_shift(noise, *known, pilot.noise_sd))[:, None]
     space = space._replace(origin=raw)
 
@@ -163,20 +151,16 @@ def started(
 
 
 def _ranges(space: ParameterSpace) -> Float[np.ndarray, "2 size"]:
-    return np.repeat(
-        [slot.range for slot in space.slots], [math.prod(s.shape) for s in space.slots], axis=0
-    ).T
+    return np.transpose([slot.range for slot in space.slots for _ in slot.names])
 
 
 def _search(misfit: Misfit, pilot: Pilot, given: Vectors, active: Mask) -> Vectors:
     space = misfit.space
     size = misfit.model.values.shape[1]
     xp = array_module(misfit, pilot, active)
-    is_scalar = np.repeat(
-        [slot.shape == () for slot in space.slots], [math.prod(s.shape) for s in space.slots]
-    )
+    is_scalar = np.array([slot.shape == () for slot in space.slots for _ in slot.names])
     shared = np.isin(np.arange(size), space.places), is_scalar[:size], _ranges(space)[:, :size]
-    settings = tuple(np.broadcast_to(a, (len(given), *a.shape)) for a in shared)
+    settings = broadcast(shared, len(given))
     scales = xp.stack([pilot.centre, pilot.spread, pilot.rate], axis=1)
     found = on_host(_finalists(misfit.model, *settings, scales, misfit.curves))
     guesses, sizes = (a.reshape(-1, size)[:, space.places * ~space.is_noise] for a in found)
@@ -198,7 +182,7 @@ _solve = for_each(solve_positive)
 @for_each
 def _residuals(model: Formulas, curves: BinnedCurves) -> tuple[Array, Array, Array]:
     def twice(values: Vector) -> tuple[Array, Array]:
-        return (curves.residuals(model._replace(values=values).built),) * 2
+        return (curves.residuals(model.at(values)),) * 2
 
     jacobian = jax.jacfwd if len(model.values) < curves.target.size else jax.jacrev
     slopes, residuals = jacobian(twice, has_aux=True)(model.values)
@@ -212,27 +196,20 @@ def _finalists(
     """The best of many guesses of the right dimension, and the size of each."""
     (centre, spread, rate), bounded = scales, jnp.isfinite(ends)
     generic = constrain(ends, np.random.default_rng(1).uniform(0.3, 0.7, len(free)))[0]
-    length_power, time_power, is_location = _dimensions(
-        model, jnp.where(free, generic, model.values), is_scalar
-    )
-    jitter, coin, value = np.random.default_rng(0).standard_normal(
-        (3, _GUESSES * _FINALISTS, len(free))
-    )
+    generic = jnp.where(free, generic, model.values)
+    length_power, time_power, is_location = _dimensions(model, generic, is_scalar)
+    shape = 3, _GUESSES * _FINALISTS, len(free)
+    jitter, coin, value = np.random.default_rng(0).standard_normal(shape)
     length = jnp.where(coin > 0, spread, jnp.hypot(centre, spread))
     sizes = jnp.exp(length_power * jnp.log(length) - time_power * jnp.log(rate))
     sizes = jnp.where(is_location, spread, sizes)
-    raw = jnp.where(
-        bounded.any(0), jitter + jnp.where(bounded.all(0), 0.0, jnp.log(sizes)), sizes * value
-    )
+    logs = jitter + jnp.where(bounded.all(0), 0.0, jnp.log(sizes))
+    guesses = constrain(ends, jnp.where(bounded.any(0), logs, sizes * value))[0]
     located = centre + spread * jitter / 2
-    guesses = jnp.where(
-        is_location & (clearance(ends, located) > 0), located, constrain(ends, raw)[0]
-    )
+    guesses = jnp.where(is_location & (clearance(ends, located) > 0), located, guesses)
     guesses = jnp.where(free, guesses, model.values)
 
-    losses = jax.vmap(
-        lambda values: (curves.residuals(model._replace(values=values).built) ** 2).sum()
-    )(guesses)
+    losses = (jax.vmap(lambda values: curves.residuals(model.at(values)))(guesses) ** 2).sum(1)
     groups = jnp.where(jnp.isnan(losses), jnp.inf, losses).reshape(-1, _FINALISTS)
     best = jnp.argmin(groups, axis=0) * _FINALISTS + np.arange(_FINALISTS)
     return guesses[best], sizes[best]
@@ -248,15 +225,12 @@ def _dimensions(
     """
 
     def curves(values: Array, shift: Array) -> tuple[Array, Array]:
-        built = model._replace(values=values).built
+        built = model.at(values)
         return (jnp.stack([built.drift_at(x + shift), built.volatility_at(x + shift)]),) * 2
 
-    x = from_line(
-        jnp.asarray(model._replace(values=values).built.support.ends), np.linspace(0.1, 1.5, 8)
-    )[0]
-    jacobian, value = jax.jacfwd(lambda both: curves(both[:-1], both[-1]), has_aux=True)(
-        jnp.append(values, 0.0)
-    )
+    x = from_line(jnp.asarray(model.at(values).support.ends), np.linspace(0.1, 1.5, 8))[0]
+    slopes = jax.jacfwd(lambda both: curves(both[:-1], both[-1]), has_aux=True)
+    jacobian, value = slopes(jnp.append(values, 0.0))
     size, slope = jnp.abs(value).max(axis=1, keepdims=True) + 1e-100, jacobian[..., -1]
     columns = (jacobian[..., :-1] * values * is_scalar / size[..., None]).reshape(-1, len(values))
     changes = jnp.stack([value - x * slope, value * np.array([[-1.0], [-0.5]]), -slope]) / size
@@ -272,12 +246,9 @@ def _matching_shift(noise: Formulas, free: Array, ends: Array, level: Array) -> 
     """How far to move the parameters of a law that has no `sd`, for its level to suit the data."""
 
     def misfit(shift: Array) -> Array:
-        moved = jnp.where(
-            free, constrain(ends, unconstrain(ends, noise.values) + shift)[0], noise.values
-        )
-        return jnp.abs(jnp.log(noise._replace(values=moved).built.level / level)) + 0.01 * jnp.abs(
-            shift
-        )
+        moved = constrain(ends, unconstrain(ends, noise.values) + shift)[0]
+        ratio = noise.at(jnp.where(free, moved, noise.values)).level / level
+        return jnp.abs(jnp.log(ratio)) + 0.01 * jnp.abs(shift)
 
     shifts = jnp.linspace(-50.0, 50.0, 201)
     return shifts[jnp.nanargmin(jax.vmap(misfit)(shifts))]

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..models.domain import from_line
+from ..models.domain import SIDES, from_line
+from ..numerics.batching import take
 from ..numerics.compiling import for_active
 from ..numerics.stages import Stage
 from ..numerics.tracing import array_module, frozen, is_traced, select
@@ -25,7 +26,6 @@ from .rows import Rows
 from .smoother import Smoother, Windows
 
 _BLOCK = 128  # rows whose nodes are placed at once
-_SIDES = np.array([-1.0, 1.0])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +45,10 @@ class Adaptive(Filter):
     spare = 2  # sub-steps that are not taken on the lattice
 
     def __str__(self) -> str:
-        rows = (
-            "transition densities"
-            if self.nodes == 1
-            else f"{self.nodes} nodes that follow the data"
-        )
-        return (
-            rows
-            + f", by way of {self.lattice} more" * (self.lattice > 0)
-            + f", in {self.parts} sub-steps" * (self.parts > 1)
-        )
+        rows = f"{self.nodes} nodes that follow the data"
+        lattice = f", by way of {self.lattice} more" * (self.lattice > 0)
+        parts = f", in {self.parts} sub-steps" * (self.parts > 1)
+        return (rows if self.nodes > 1 else "transition densities") + lattice + parts
 
     @property
     def cells(self) -> int:
@@ -115,15 +109,8 @@ class Adaptive(Filter):
         if self.nodes == 1:
             return None
         windows = self.windows(system, series, active, self.depth)[0]
-        sizes = (self.nodes, self.parts, *self.walls)
-        return _nodes(
-            active,
-            1,
-            sizes,
-            *frozen((_unchained(system), series)),
-            windows,
-            np.full(len(active), self.depth),
-        )
+        sizes, depth = (self.nodes, self.parts, *self.walls), np.full(len(active), self.depth)
+        return _nodes(active, 1, sizes, *frozen((_unchained(system), series)), windows, depth)
 
     def log_terms(
         self, system: StateSpace, series: Series, layout: Layout, placed: Nodes | None
@@ -138,9 +125,8 @@ class Adaptive(Filter):
         rows = Rows.of(self.nodes, self.walls, system, series, layout)
         smoother = Smoother(system, series)
         windows, predicted = smoother.smooth(self.depth, 4)
-        both = jax.tree.map(
-            lambda *pair: jnp.stack(pair), windows, smoother.tilt(predicted, self.depth)[0]
-        )
+        so_far = smoother.tilt(predicted, self.depth)[0]
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), windows, so_far)
 
         def laws(inputs: tuple[Windows, Array]) -> tuple[Nodes, Array]:
             windows, filtering = inputs
@@ -160,28 +146,16 @@ class Adaptive(Filter):
         if system.noise is None:
             known = Marginals(series.y, 0 * series.y, series.y[:, None] + 0 * levels)
             marginals = jax.vmap(lambda laws: select(series.mask, known, laws))(marginals)
-        smoothed, filtered = (jax.tree.map(lambda a, i=i: a[i], marginals) for i in range(2))
+        smoothed, filtered = take(marginals, 0), take(marginals, 1)
 
         span = smoother.span(predicted, 30.0)
         peak = windows.peak if system.noise is not None else windows.mean
         margin = jnp.ptp(span, axis=1) / 8  # keeps an outlier's tail in view
-        ends = jnp.stack(
-            [jnp.minimum(span[:, 0], peak - margin), jnp.maximum(span[:, 1], peak + margin)], axis=1
-        )
-        whole = Windows(
-            jnp.clip(ends, *smoother.lamperti.extent),
-            span.mean(1),
-            peak,
-            windows.scale,
-            windows.tied & False,
-            predicted,
-        )
-        residuals = rows.residuals(
-            jax.tree.map(lambda a: a[1], nodes), masses[1], whole, self.depth
-        )
-        return jax.tree.map(
-            lambda a: a[self.parts - 1 :: self.parts], Posterior(filtered, smoothed, residuals)
-        )
+        ends = SIDES * jnp.maximum(SIDES * span, SIDES * peak[:, None] + margin[:, None])
+        ends, untied = jnp.clip(ends, *smoother.lamperti.extent), windows.tied & False
+        whole = Windows(ends, span.mean(1), peak, windows.scale, untied, predicted)
+        residuals = rows.residuals(take(nodes, 1), masses[1], whole, self.depth)
+        return take(Posterior(filtered, smoothed, residuals), np.s_[self.parts - 1 :: self.parts])
 
 
 def _subdivided(series: Series, parts: int) -> Series:
@@ -198,13 +172,11 @@ def _rule(
 ) -> Nodes:
     lamperti = system.dynamics.lamperti
     smooth = ~series.mask | (system.observation is None or system.observation.is_smooth)
-    return map_blocks(
-        lambda rows: rule(
-            lamperti, walls, at_rows(windows, rows), at_rows(smooth, rows), size, depth
-        ),
-        series,
-        _BLOCK,
-    )
+
+    def block(rows: Array) -> Nodes:
+        return rule(lamperti, walls, *at_rows((windows, smooth), rows), size, depth)
+
+    return map_blocks(block, series, _BLOCK)
 
 
 @for_active
@@ -213,9 +185,8 @@ def _windows(
 ) -> tuple[Windows, Array]:
     series = _subdivided(series, parts)
     windows = Smoother(system, series).smooth(depth, passes)[0]
-    return windows, _SIDES * jnp.max(
-        _SIDES * windows.ends, axis=0, where=series.held[:, None], initial=-np.inf
-    )
+    outermost = jnp.max(SIDES * windows.ends, 0, where=series.held[:, None], initial=-np.inf)
+    return windows, SIDES * outermost
 
 
 @for_active

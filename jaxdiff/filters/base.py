@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..formulas import Formulas
+from ..numerics.batching import column
 from ..numerics.stages import Stage
 from ..observations.additive import Additive
 from ..observations.base import Observation
@@ -79,11 +80,11 @@ class Filter(abc.ABC):
     ) -> Float[Array, " rows"]:
         """The log-density of each observation, given those before it."""
 
-    @abc.abstractmethod
     def posterior(
         self, system: StateSpace, series: Series, layout: Any, levels: Array
     ) -> Posterior:
-        """The state in each row, with its quantiles at `levels`."""
+        """The state in each row, with its quantiles at `levels`; if the filter follows it."""
+        raise NotImplementedError
 
     def lighter(self) -> "Filter | None":
         """A filter that costs far less, and may serve for the Hessian."""
@@ -92,6 +93,14 @@ class Filter(abc.ABC):
     def for_states(self) -> "Filter":
         """The filter whose `posterior` is as accurate as this one's likelihood."""
         return self
+
+
+class ExactFilter(Filter):
+    """One that has no nodes, and so no error to measure."""
+
+    @abc.abstractmethod
+    def mesh(self, series: Series, centre: Array) -> Any:
+        """For a batch, what can `tabulate` the model for it, given a state near the data."""
 
 
 def scan_blocks(
@@ -114,7 +123,7 @@ def scan_blocks(
         )
 
     blocks = jax.lax.scan(block, carry, np.arange(0, len(series.y), size, dtype=np.int32))[1]
-    return jax.tree.map(lambda values: values.reshape(-1, *values.shape[2:]), blocks)
+    return jax.tree.map(lambda values: jax.lax.collapse(values, 0, 2), blocks)
 
 
 def map_blocks(function: Callable[[Array], Any], series: Series, size: int) -> Any:
@@ -126,6 +135,6 @@ def at_rows(tree: Any, rows: Array) -> Any:
     return jax.tree.map(lambda values: jnp.asarray(values).take(rows, axis=0, mode="clip"), tree)
 
 
-def column(tree: Any) -> Any:
-    """Values for each row, shaped to broadcast against the row's nodes."""
-    return jax.tree.map(lambda values: values[..., None], tree)
+def observed(series: Series, rows: Array) -> Any:
+    """Some rows' values, mask and inputs, shaped to broadcast against their nodes."""
+    return column(at_rows((series.values, series.mask, series.inputs), rows))

@@ -30,12 +30,10 @@ class Dynamics(NamedTuple):
             return sites._replace(potential=(), walls=())
 
         lamperti, chain = self.lamperti, self.chain
-        return self._replace(
-            lamperti=lamperti._replace(edges=plain(lamperti.edges), walls=()),
-            chain=chain._replace(sites=plain(chain.sites))
-            if isinstance(chain, MarkovChain)
-            else chain,
-        )
+        if isinstance(chain, MarkovChain):
+            chain = chain._replace(sites=plain(chain.sites))
+        lamperti = lamperti._replace(edges=plain(lamperti.edges), walls=())
+        return self._replace(lamperti=lamperti, chain=chain)
 
 
 def transformed(
@@ -51,6 +49,5 @@ def chained(dynamics: Dynamics, lattice: Lattice, regular: bool) -> Dynamics:
 
 def tabulated(dynamics: Dynamics, dt: Array, substep: Array) -> Dynamics:
     assert isinstance(dynamics.chain, MarkovChain)
-    return dynamics._replace(
-        chain=StepTable.of(Kernel(dynamics.lamperti), dynamics.chain, dt, substep)
-    )
+    table = StepTable.of(Kernel(dynamics.lamperti), dynamics.chain, dt, substep)
+    return dynamics._replace(chain=table)

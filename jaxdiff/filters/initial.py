@@ -24,12 +24,8 @@ def log_normaliser(lamperti: Lamperti, wide: Table, stationary: Array) -> Float[
     The filter's own table ends with the data, so the mass is summed on a `wide` one.
     """
     mesh, (low, high) = wide.mesh, lamperti.extent
-    origin = jnp.round(
-        mesh.position(
-            jnp.clip(frozen(mesh.span)[0], 0.9 * low + 0.1 * high, 0.1 * low + 0.9 * high)
-        )
-    )
-    origin = jnp.clip(origin, 0, mesh.cells).astype(int)
+    centre = jnp.clip(frozen(mesh.span)[0], 0.9 * low + 0.1 * high, 0.1 * low + 0.9 * high)
+    origin = jnp.clip(jnp.round(mesh.position(centre)), 0, mesh.cells).astype(int)
     speed = SpeedMeasure.of(wide, origin)
     there = 2 * lamperti.at(mesh.line(origin)[0]).action + jnp.log(wide.volatility[2 * origin])
     return speed.log_total + there + jnp.where(speed.is_finite | ~stationary, 0.0, jnp.nan)
@@ -54,9 +50,8 @@ def is_plausible(
     # The state barely moves over its first few rows, so averaging them sees through the noise.
     ahead = jnp.where(first, 1 / rate, gaps) @ (np.tri(_MOST_ROWS) * (np.arange(_MOST_ROWS) > 0)).T
     signal, scale = observation.given(inputs).locate(y)
-    precisions = jnp.where(
-        (seen & (ahead * rate < 0.1)).at[:, 0].set(True), (scale[:, :1] / scale) ** 2, 0.0
-    )
+    early = (seen & (ahead * rate < 0.1)).at[:, 0].set(True)
+    precisions = jnp.where(early, (scale[:, :1] / scale) ** 2, 0.0)
     total = precisions.sum(1, keepdims=True)
     level = (precisions * signal).sum(1, keepdims=True) / total
     error = scale[:, :1] / jnp.sqrt(total)

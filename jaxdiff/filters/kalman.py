@@ -9,9 +9,12 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
+from ..models.linear import Tangent
 from ..numerics.recurrence import discounted_sums
+from ..numerics.tracing import select
+from ..observations.base import locate
 from ..series import Series
-from .base import Filter, StateSpace
+from .base import ExactFilter, StateSpace
 from .posterior import Marginals, Posterior
 
 Rows = Float[Array, " rows"]
@@ -35,6 +38,9 @@ class Normal(NamedTuple):
         return Normal(self.mean + share * (other.mean - self.mean), precision)
 
 
+FLAT = Normal(np.zeros(()), np.zeros(()))  # type: ignore[arg-type]
+
+
 class Step(NamedTuple):
     """The move into each row: x becomes `slope * x + offset`, plus normal noise."""
 
@@ -51,10 +57,7 @@ def predictions(
     def advance(law: Normal, row: tuple[Step, Normal, Array]) -> tuple[Normal, Normal]:
         step, seen, first = row
         precision = law.precision / (step.slope**2 + step.variance * law.precision)
-        mean = step.slope * law.mean + step.offset
-        law = Normal(
-            jnp.where(first, initial.mean, mean), jnp.where(first, initial.precision, precision)
-        )
+        law = select(first, initial, Normal(step.slope * law.mean + step.offset, precision))
         return law.times(seen), law
 
     return jax.lax.scan(advance, initial, (steps, evidence, first))[1]
@@ -70,13 +73,11 @@ def retrodictions(steps: Step, evidence: Normal, first: Bool[Array, " rows"]) ->
         mean = jnp.where(precision > 0, (here.mean - step.offset) / step.slope, 0.0)
         return Normal(mean, precision), law
 
-    return jax.lax.scan(
-        retreat, Normal(jnp.zeros(()), jnp.zeros(())), (steps, evidence, first), reverse=True
-    )[1]
+    return jax.lax.scan(retreat, FLAT, (steps, evidence, first), reverse=True)[1]
 
 
 @dataclasses.dataclass(frozen=True)
-class Kalman(Filter):
+class Kalman(ExactFilter):
     """The exact filter for a linear model, with Gaussian noise or none.
 
     Attributes:
@@ -90,14 +91,16 @@ class Kalman(Filter):
     def __str__(self) -> str:
         return "Kalman"
 
+    def mesh(self, series: Series, centre: Array) -> Tangent:
+        return Tangent(centre)
+
     def log_terms(self, system: StateSpace, series: Series, layout: Any, placed: None) -> Rows:
         steps, evidence, initial = _system(system, series)
         if self.steady:
             step, noise = Step(*system.dynamics[0].step(series.dt)), 1 / evidence.precision[0]
             return _steady_terms(step, noise, evidence.mean, series.mask, initial)
-        error, precision, counts = _innovations(
-            predictions(steps, evidence, series.first, initial), evidence
-        )
+        predicted = predictions(steps, evidence, series.first, initial)
+        error, precision, counts = _innovations(predicted, evidence)
         return jnp.where(counts, jnp.log(precision / (2 * np.pi)) - precision * error**2, 0) / 2
 
     def posterior(
@@ -117,25 +120,15 @@ class Kalman(Filter):
 
 def _system(system: StateSpace, series: Series) -> tuple[Step, Normal, Normal]:
     """The steps, evidence and initial law, for the distance from the table's centre."""
-    (model,), observation = system.dynamics, system.observation
-    steps = Step(
-        *(
-            jnp.broadcast_to(a, series.y.shape)
-            for a in model.step(series.dt if series.steps is None else series.steps)
-        )
-    )
-    noise = (
-        0.0
-        if observation is None
-        else observation.given(series.inputs).locate(series.values)[1] ** 2
-    )
-    variance = noise + _EXACT * jax.lax.stop_gradient(model.step(series.dt)[2])
-    evidence = Normal(
-        *(jnp.where(series.mask, a, 0.0) for a in (series.values - model.centre, 1 / variance))
-    )
+    (model,) = system.dynamics
+    steps = model.step(series.dt if series.steps is None else series.steps)
+    steps = Step(*(jnp.broadcast_to(part, series.y.shape) for part in steps))
+    signal, scale = locate(system.observation, series.values, series.inputs)
+    variance = scale**2 + _EXACT * jax.lax.stop_gradient(model.step(series.dt)[2])
+    evidence = select(series.mask, Normal(signal - model.centre, 1 / variance), FLAT)
     rate = jnp.where(system.stationary, -model.slope, 1.0)
     settled = model.drift / jnp.where(rate > 0, rate, jnp.nan), 2 * rate / model.volatility**2
-    return steps, evidence, Normal(*(jnp.where(system.stationary, a, 0.0) for a in settled))
+    return steps, evidence, select(system.stationary, Normal(*settled), FLAT)
 
 
 def _steady_terms(step: Step, noise: Array, y: Rows, observed: Array, opening: Normal) -> Rows:

@@ -8,22 +8,23 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..formulas import Formulas
-from ..models.domain import Ends, clearance, clip, from_line, to_line
+from ..models.domain import SIDES, Ends, clearance, clip, from_line, to_line
 from ..models.speed import SpeedMeasure
 from ..models.table import Mesh, Table
+from ..numerics.batching import column
 from ..numerics.interpolation import accumulate, invert, simpson
 from ..numerics.tracing import array_module
 from ..observations.additive import Additive
+from ..observations.base import locate
 from ..series import Series
 from ..transitions.bessel import STRONGEST
 from ..transitions.lamperti import LEAST_POWER, MARGIN
-from .base import at_rows, column
+from .base import at_rows
 
 WIDE_CELLS = 512
 MOST_NODES = 512
 RAMP = 5  # nodes that a lattice spends on closing in on a wall
 
-_SIDES = np.array([-1.0, 1.0])
 _FURTHEST = 12.0  # noise sds by which the state can lie beyond every observation
 _SHARES = np.array([0.05, 0.3, 0.6, 1.0])  # of the depth, spent on the state at an observation
 _SELDOM = 1.3  # few rows have the top volatility, so they may err 40 times as much as the rest
@@ -67,7 +68,7 @@ def wide_mesh(ends: Ends, centre: Array, spread: Array, extremes: Array) -> Mesh
     reach = xp.where(bounded, xp.maximum(50.0, beyond + 10), xp.maximum(1e3 * width, 4 * beyond))
     # Nearer to an end that is not zero, a state's distance from it is lost to rounding.
     finite = xp.where(xp.isfinite(ends), ends, 0.0)
-    nearest = to_line(ends, finite - _SIDES[:, None] * 1e-11 * xp.abs(finite))
+    nearest = to_line(ends, finite - SIDES[:, None] * 1e-11 * xp.abs(finite))
     reach = xp.where(finite != 0, xp.minimum(reach, xp.abs(nearest - middle)), reach)
     return Mesh.about(middle, width, middle - reach[0], middle + reach[1], WIDE_CELLS)
 
@@ -101,48 +102,38 @@ def survey(
     speed = jnp.maximum(SpeedMeasure.of(wide, origin, 1e3).log_mass - jnp.log(spacing), -1e12)
 
     observation = None if noise is None else Additive(noise.built)
-    signal, scale = (
-        (series.values, 0 * series.values)
-        if observation is None
-        else observation.given(series.inputs).locate(series.values)
-    )
+    signal, scale = locate(observation, series.values, series.inputs)
     # Axes: all rows or first rows, then the low side or the high.
     candidates = jnp.stack([series.mask, series.mask & series.first])[:, None]
-    rows = jnp.where(candidates, _SIDES[:, None] * signal + 4 * scale, -jnp.inf).argmax(axis=-1)
+    rows = jnp.where(candidates, SIDES[:, None] * signal + 4 * scale, -jnp.inf).argmax(axis=-1)
     y, centre, width, inputs = column(at_rows((series.values, signal, scale, series.inputs), rows))
     # Each edge stands for the cell inside it, so that narrow noise cannot slip between two.
     inner = jnp.stack([jnp.append(x[1:], x[-1]), jnp.append(x[0], x[:-1])])
     nearest = jnp.clip(centre, jnp.minimum(x, inner), jnp.maximum(x, inner))
     miss = jnp.abs(nearest - centre)
-    seen = (
-        jnp.zeros_like(miss)
-        if observation is None
-        else observation.given(inputs).log_density(y, nearest)
-    )
-    seen = jnp.where(
-        miss <= miss.min(-1, keepdims=True) + _FURTHEST * width, jnp.maximum(seen, -1e13), -1e14
-    )
+    seen = 0.0 if observation is None else observation.given(inputs).log_density(y, nearest)
+    in_reach = miss <= miss.min(-1, keepdims=True) + _FURTHEST * width
+    seen = jnp.where(in_reach, jnp.maximum(seen, -1e13), -1e14)
     flat = jnp.log(wide.dx[::2] / spacing)
     there = jnp.where(jnp.array([True, stationary])[:, None, None], speed, flat) + seen
     fall = (there.max(-1, keepdims=True) - there).min(0)
 
     def outermost(flags: Array) -> Array:
-        return jnp.where(flags, _SIDES[:, None] * edges, -np.inf).max(-1)
+        return jnp.where(flags, SIDES[:, None] * edges, -np.inf).max(-1)
 
     anchors = outermost(fall <= depth * _SHARES[:, None, None])
-    anchors = jnp.abs(jnp.minimum(anchors, jnp.ceil(_SIDES * mesh.position(limits)))).astype(int)[
-        ..., None
-    ]
+    anchors = jnp.minimum(anchors, jnp.ceil(SIDES * mesh.position(limits)))
+    anchors = jnp.abs(anchors).astype(int)[..., None]
     straying = jnp.maximum(2 * (u - u[anchors]) ** 2 / gaps[1], speed[anchors] - speed)
     reached = outermost(straying <= depth * (1 - _SHARES[:, None, None])).max(0)
-    ends = jnp.clip(_SIDES * (reached + 1), 0, mesh.cells).astype(int)
+    ends = jnp.clip(SIDES * (reached + 1), 0, mesh.cells).astype(int)
 
     distance = accumulate(lengths, ends[0])
     length, du = distance[ends[1]], wide.dx[::2] / volatility
     lattice = _lattice(mesh, distance, ends, nodes, walls)
 
     # Beside a wall, U and the speed measure are powers of the distance to it.
-    pair = jnp.stack([ends, ends - _SIDES.astype(int)])
+    pair = jnp.stack([ends, ends - SIDES.astype(int)])
     power, growth = (
         jnp.diff(a[pair], axis=0)[0] / jnp.abs(jnp.diff(line[pair], axis=0)[0])
         for a in (jnp.log(du / spacing), speed)
@@ -150,16 +141,12 @@ def survey(
     near = (du / spacing)[ends] < power * 8 * jnp.sqrt(gaps[0])
     near &= jnp.isfinite(wide.ends) & (power > LEAST_POWER) & (growth < 1.5 * STRONGEST * power)
     visited = (edges >= anchors[0, 0]) & (edges <= anchors[0, 1])
-    least, most = (
-        reduce(volatility, where=visited, initial=bound)
-        for reduce, bound in ((jnp.min, np.inf), (jnp.max, 0.0))
-    )
-    ratios = (
-        jnp.min(scale, where=series.mask, initial=np.inf) / jnp.maximum(most / _SELDOM, least),
-        jnp.max(scale, where=series.mask, initial=0.0) / least,
-    )
+    least = jnp.min(volatility, where=visited, initial=np.inf)
+    most = jnp.maximum(jnp.max(volatility, where=visited, initial=0.0) / _SELDOM, least)
+    narrowest = jnp.min(scale, where=series.mask, initial=np.inf) / most
+    widest = jnp.max(scale, where=series.mask, initial=0.0) / least
     root = jnp.sqrt(gaps[0])
-    asked = Survey(length / root, length / ratios[0], ratios[1] / root, near, series.count)
+    asked = Survey(length / root, length / narrowest, widest / root, near, series.count)
     return line[ends], lattice, asked
 
 
@@ -182,9 +169,8 @@ def _lattice(
     def place(index: Array) -> Array:
         counts = jnp.stack([index, nodes - index])
         s = (counts - RAMP) / _RAMP_SCALE
-        low, high = jnp.where(
-            walls[:, None], _RAMP_SCALE * jax.nn.softplus(s - jnp.exp(-s)), counts
-        )
+        ramps = _RAMP_SCALE * jax.nn.softplus(s - jnp.exp(-s))
+        low, high = jnp.where(walls[:, None], ramps, counts)
         return length * low / (low + high)
 
     index = jnp.minimum(np.arange(MOST_NODES), nodes - 1) + 0.5

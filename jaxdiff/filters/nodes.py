@@ -8,16 +8,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.polynomial import hermite_e
 
-from ..models.domain import from_line
+from ..models.domain import SIDES, from_line
 from ..numerics.interpolation import differentiate, interpolate_linearly
 from ..numerics.quadrature import legendre_rule
 from ..numerics.special import exprel
-from ..numerics.tracing import frozen
+from ..numerics.tracing import frozen, select
 from ..observations.base import Observation
 from ..transitions.lamperti import Lamperti, Walls
 from .smoother import Windows
 
-_SIDES = np.array([-1.0, 1.0])
 _PEAK = 2.0  # noise sds from the observation, beyond which a panel's nodes spread out geometrically
 _FADED = 8.0  # a fall of the noise's log-density, from its peak, that marks its tail
 _TOUCHING = 0.15  # a window that starts within this share of its width from a wall runs up to it
@@ -71,34 +70,28 @@ def rule(
         return interpolate_linearly(values, mesh.position(line))
 
     ends, sliver = windows.ends, 1e-12 * jnp.ptp(extent)
-    ends = _SIDES * jnp.maximum(
-        _SIDES * ends,
-        _SIDES * jnp.clip(windows.mean, *(extent - _SIDES * sliver))[:, None] + sliver,
-    )
+    inner = jnp.clip(windows.mean, *(extent - SIDES * sliver))[:, None]
+    ends = SIDES * jnp.maximum(SIDES * ends, SIDES * inner + sliver)
     powers = at(differentiate(edges.log_pace) / differentiate(edges.line), windows.mean)
-    powers = jnp.clip(powers, *(_SIDES[:, None] * 20 / jnp.ptp(ends, axis=1)))[:, None] * np.ones(2)
+    powers = jnp.clip(powers, *(SIDES[:, None] * 20 / jnp.ptp(ends, axis=1)))[:, None] * np.ones(2)
     u, touching = at(edges.u, ends), jnp.zeros(ends.shape, bool)
     for side, wall in zip(np.flatnonzero(walls), lamperti.walls, strict=True):
         near = jnp.abs(u[:, side] - at(edges.u, extent[side])) < _TOUCHING * jnp.ptp(u, axis=1)
         near &= (wall.exists > 0) & ~windows.tied[:, side]
         # The speed measure is a power of the distance. In this coordinate it is a whole power.
         dimension = 2 * wall.push + 1
-        power = -_SIDES[side] * wall.power * dimension / jnp.ceil(dimension - 1e-3)
+        power = -SIDES[side] * wall.power * dimension / jnp.ceil(dimension - 1e-3)
         touching = touching.at[:, side].set(near)
         powers = powers.at[:, side].set(jnp.where(near, power, powers[:, side]))
     ends = jnp.where(touching, extent, ends)
-    fades = ~touching.any(1) & (
-        _SIDES * (extent - ends) > 1e-3 * jnp.ptp(ends, axis=1, keepdims=True)
-    ).all(1)
+    room = SIDES * (extent - ends) > 1e-3 * jnp.ptp(ends, axis=1, keepdims=True)
+    fades = ~touching.any(1) & room.all(1)
 
-    middle = (
-        _from_chart(_to_chart(ends - windows.mean[:, None], powers).mean(1), powers.mean(1))
-        + windows.mean
-    )
+    centre = _to_chart(ends - windows.mean[:, None], powers).mean(1)
+    middle = _from_chart(centre, powers.mean(1)) + windows.mean
     middle = jnp.where(touching.any(1) & ~jnp.isfinite(middle), ends.mean(1), middle)
-    kinked = ~smooth & (
-        _SIDES * (ends - windows.peak[:, None]) > 1e-6 * windows.scale[:, None]
-    ).all(1)
+    straddles = SIDES * (ends - windows.peak[:, None]) > 1e-6 * windows.scale[:, None]
+    kinked = ~smooth & straddles.all(1)
     split = jnp.where(kinked, windows.peak, jnp.clip(middle, ends[:, 0], ends[:, 1]))[:, None]
     reach = _to_chart(ends - split, powers)
 
@@ -109,10 +102,7 @@ def rule(
     panels = scale * jnp.sinh(angle), scale * jnp.cosh(angle) * jnp.abs(stretch) * half.weights / 2
     sd = jnp.abs(reach[..., None]) / jnp.maximum(jnp.sqrt(2 * depth), normal[-1])
     plain = sd * normal.reshape(2, -1), sd * (weights * np.exp(normal**2 / 2)).reshape(2, -1)
-    chart, widths = (
-        jnp.where((smooth & fades)[:, None, None], *pair)
-        for pair in zip(plain, panels, strict=True)
-    )
+    chart, widths = select(smooth & fades, plain, panels)
 
     line = (split[..., None] + _from_chart(chart, powers[..., None])).reshape(-1, size)
     widths = (widths / (1 + powers[..., None] * chart)).reshape(-1, size) + 1e-200

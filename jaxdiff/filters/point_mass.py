@@ -12,18 +12,19 @@ from jaxtyping import Array, Float
 
 from ..models.domain import from_line
 from ..numerics.stages import Stage
-from ..numerics.tracing import frozen
+from ..numerics.tracing import frozen, is_traced
 from ..observations.base import Observation
 from ..series import Series
 from ..transitions.chain import MarkovChain
 from ..transitions.lamperti import Walls
-from .base import Filter, StateSpace, at_rows, column, map_blocks
+from .base import Filter, StateSpace, at_rows, map_blocks, observed
 from .dynamics import Dynamics, chained, transformed
 from .initial import log_initial
 from .layout import Layout
 from .posterior import PointMasses, Posterior, normal_score
 
 _BLOCK = 2048
+_SHORT = 256  # rows up to which a series repays programs of its own, on all but the least lattice
 _TINY = 1e-300
 
 
@@ -66,6 +67,10 @@ class PointMass(Filter):
 
     for_states = doubled
 
+    def arrange(self, series: Series) -> Series:
+        is_short = not is_traced(series) and series.length.max() <= _SHORT
+        return series.trimmed(_SHORT) if is_short and self.nodes > 32 else series
+
     def lighter(self) -> Self | None:
         return self._replace(nodes=max(self.nodes // 2, 32)) if self.nodes > 32 else None
 
@@ -93,7 +98,7 @@ class PointMass(Filter):
         def block(rows: Array) -> Posterior:
             predicted, later = hidden.run(rows)[1], hidden.run(rows[::-1], backwards=True)[1][::-1]
             filtered = predicted * hidden.likelihoods(rows)[0]
-            y, inputs = column(at_rows((series.values, series.inputs), rows))
+            y, _, inputs = observed(series, rows)
             below = hidden.observation.given(inputs).cdf(y, hidden.x)
             laws = jax.vmap(lambda masses: PointMasses(hidden.x, masses).marginals(levels))
             return Posterior(
@@ -116,31 +121,20 @@ class _HiddenMarkov(NamedTuple):
     def of(cls, system: StateSpace, series: Series, layout: Layout) -> Self:
         lamperti, normaliser, chain = system.dynamics
         x, slope = from_line(lamperti.table.ends, layout.lattice.line)
-        logs = log_initial(
-            chain.sites, jnp.log(slope) - chain.sites.log_pace, normaliser, system.stationary
-        )
+        log_volatility = jnp.log(slope) - chain.sites.log_pace
+        logs = log_initial(chain.sites, log_volatility, normaliser, system.stationary)
         initial = jnp.exp(logs + chain.log_widths)
         initial /= jnp.where(system.stationary, jnp.maximum(initial.sum(), 1.0), 1.0)
         assert system.observation is not None
-        return cls(
-            series,
-            system.observation,
-            x,
-            slope * layout.lattice.widths,
-            initial,
-            chain,
-            layout.lattice.substep,
-        )
+        spacing, substep = slope * layout.lattice.widths, layout.lattice.substep
+        return cls(series, system.observation, x, spacing, initial, chain, substep)
 
     def likelihoods(self, rows: Array) -> tuple[Float[Array, "*rows nodes"], Float[Array, "*rows"]]:
         """Each observation's density at each node, less a factor, and that factor's logarithm."""
-        y, seen, inputs = column(
-            at_rows((self.series.values, self.series.mask, self.series.inputs), rows)
-        )
+        y, seen, inputs = observed(self.series, rows)
         y = jnp.where(seen, y, self.x[0])
-        logs = jnp.where(
-            seen, self.observation.given(inputs).log_weight(y, self.x, self.spacing), 0.0
-        )
+        logs = self.observation.given(inputs).log_weight(y, self.x, self.spacing)
+        logs = jnp.where(seen, logs, 0.0)
         shift = frozen(logs).max(-1)
         return jnp.exp(logs - shift[..., None]), shift
 
@@ -153,11 +147,7 @@ class _HiddenMarkov(NamedTuple):
         # A step belongs to the later of its two rows.
         fresh, gaps = at_rows((series.first, series.gaps), lanes + backwards)
         fresh |= lanes + backwards >= series.length
-        start, move = (
-            (jnp.ones_like(self.x), self._mover(True))
-            if backwards
-            else (self.initial, self._mover(False))
-        )
+        start, move = jnp.ones_like(self.x) if backwards else self.initial, self._mover(backwards)
 
         def advance(masses: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
             weights, fresh, gaps = row
@@ -169,10 +159,7 @@ class _HiddenMarkov(NamedTuple):
         even = jnp.full(weights.shape[1:], 1 / len(self.x))
         totals, predicted = jax.lax.scan(advance, even, (weights, fresh, gaps))[1]
         terms = jnp.where(at_rows(series.mask, lanes), jnp.log(totals) + shift, 0.0)
-        return tuple(
-            jnp.moveaxis(a[overlap:], 0, 1).reshape(len(rows), *a.shape[2:])
-            for a in (terms, predicted)
-        )
+        return tuple(jax.lax.collapse(a[overlap:].swapaxes(0, 1), 0, 2) for a in (terms, predicted))
 
     def _mover(self, backwards: bool) -> Callable[[Array, Array], Any]:
         chain = self.chain._replace(powers=self.chain.powers.mT) if backwards else self.chain

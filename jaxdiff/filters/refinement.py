@@ -3,6 +3,7 @@
 A size grows only when doubling it is seen to move the log-likelihood.
 """
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,11 +64,8 @@ class Ladder(NamedTuple):
         # Adaptive nodes cost less for narrow noise or few rows, and must be many for wide noise.
         short = cheap and survey.rows < _SHORT and survey.noisiness < 2
         most = 64 if narrow or short else 128 if survey.noisiness < _WIDE else _POINT_MASSES[-1]
-        if (
-            self.continuous
-            and self.exact
-            and needed <= (most if self.smooth else _POINT_MASSES[-1])
-        ):
+        most = most if self.smooth else _POINT_MASSES[-1]
+        if self.continuous and self.exact and needed <= most:
             return PointMass(next(size for size in _POINT_MASSES if size >= needed), walls)
         wide = least and survey.noisiness > _WIDE
         nodes = 1 if not self.noisy else 8 if self.smooth and narrow else 32 if wide else 16
@@ -86,14 +84,11 @@ class Ladder(NamedTuple):
         if self.exact and in_time:
             needed = lattice_needed(survey, current.walls, current.parts)
             if needed <= _MOST["lattice"] or current.lattice:
-                lattice = next(
-                    (n for n in _LATTICES if n >= needed and n > current.lattice), _LATTICES[-1]
-                )
-                checks.append(current._replace(lattice=lattice))
+                enough = (n for n in _LATTICES if n >= needed and n > current.lattice)
+                checks.append(current._replace(lattice=next(enough, _LATTICES[-1])))
             else:
-                checks.append(
-                    current._replace(nodes=max(2 * current.nodes, 16), parts=2 * current.parts)
-                )
+                nodes = max(2 * current.nodes, 16)
+                checks.append(current._replace(nodes=nodes, parts=2 * current.parts))
         return tuple(checks)
 
     def finer(
@@ -102,11 +97,9 @@ class Ladder(NamedTuple):
         """What follows a filter whose `failed` checks moved the log-likelihood so far."""
         if isinstance(current, PointMass):
             return self.first(survey, 2 * current.nodes)
-        walls = tuple(
-            old or new for old, new in zip(current.walls, self.walls(survey), strict=True)
-        )
+        walls = tuple(map(operator.or_, current.walls, self.walls(survey)))
         if walls != current.walls:
-            return current._replace(walls=walls)  # type: ignore[arg-type]
+            return current._replace(walls=walls)
         if error := failed.get(current._replace(nodes=2 * current.nodes)):
             if self.smooth and error > _HOPELESS.get(current.nodes, np.inf):
                 return None

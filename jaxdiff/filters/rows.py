@@ -10,14 +10,15 @@ from jaxtyping import Array, Bool, Float
 from numpy.polynomial import hermite_e
 
 from ..models.domain import from_line, to_line
-from ..numerics.tracing import frozen
+from ..numerics.batching import column, take
+from ..numerics.tracing import frozen, select
 from ..series import Series
 from ..transitions import Exact
 from ..transitions.chain import MarkovChain
 from ..transitions.kernel import Kernel
 from ..transitions.lamperti import Sites, Walls
 from ..transitions.tabulated import StepTable, TabulatedKernel
-from .base import StateSpace, at_rows, column, map_blocks, scan_blocks
+from .base import StateSpace, at_rows, map_blocks, observed, scan_blocks
 from .initial import log_initial
 from .layout import Layout
 from .nodes import Nodes, rule
@@ -80,7 +81,7 @@ class Rows(NamedTuple):
         def moves(rows: Array) -> tuple:
             around = jnp.minimum(jnp.append(rows[0] - 1, rows), series.length - 1)
             sites, log_weights, log_volatility, spacing = self._weighted(nodes, around)
-            start, end = (jax.tree.map(lambda a, i=i: a[i], sites) for i in np.s_[:-1, 1:])
+            start, end = take(sites, np.s_[:-1]), take(sites, np.s_[1:])
             log_weights = log_weights[1:] + (0.0 if nudge is None else at_rows(nudge, rows))
             # The likelihood sums over both rows, so either may resolve the density between them.
             spacing = jnp.minimum(spacing[:-1], jnp.where(filtering, np.inf, spacing[1:]))
@@ -123,51 +124,40 @@ class Rows(NamedTuple):
         def block(rows: Array) -> Array:
             before, size = jnp.maximum(rows - 1, 0), 2 * self.size
             start, _, _, spacing = self._weighted(nodes, before)
-            over = rule(
-                lamperti, self.walls, at_rows(whole, rows), jnp.zeros(len(rows), bool), size, depth
-            )
-            end = lamperti.at(over.line)
-            y, inputs = column(at_rows((series.values, series.inputs), rows))
-            log_weights, first = jnp.log(over.widths) + end.log_pace, jnp.zeros(len(rows), bool)
-            steps = self._steps(
-                start, end, log_weights, at_rows(series.gaps, rows), spacing, first, 0 * end.u
-            )[0]
-            x = from_line(lamperti.table.ends, over.line)[0]
+            nowhere = jnp.zeros(len(rows), bool)
+            over = rule(lamperti, self.walls, at_rows(whole, rows), nowhere, size, depth)
+            end, gaps = lamperti.at(over.line), at_rows(series.gaps, rows)
+            log_weights = jnp.log(over.widths) + end.log_pace
+            steps = self._steps(start, end, log_weights, gaps, spacing, nowhere, 0 * end.u)[0]
+            x, (y, _, inputs) = from_line(lamperti.table.ends, over.line)[0], observed(series, rows)
             below = (x < y) * 1.0 if observation is None else observation.given(inputs).cdf(y, x)
-            return jax.vmap(normal_score)(
-                jax.vmap(self._move)(at_rows(masses, before), *steps), below
-            )
+            predicted = jax.vmap(self._move)(at_rows(masses, before), *steps)
+            return jax.vmap(normal_score)(predicted, below)
 
         return map_blocks(block, series, _BLOCK)
 
     def _weighted(self, nodes: Nodes | None, rows: Array) -> tuple[Sites, Array, Array, Array]:
         """Some rows' sites; weights, the observation's density included; log σ; the spacing."""
         observation, lamperti = self.system.observation, self.kernel.lamperti
-        y, seen, inputs = column(
-            at_rows((self.series.values, self.series.mask, self.series.inputs), rows)
-        )
+        y, seen, inputs = observed(self.series, rows)
         ends, nodes = lamperti.table.ends, at_rows(nodes, rows)
-        if observation is None:
-            line = jnp.where(
-                seen, to_line(ends, y), lamperti.extent.mean() if nodes is None else nodes.line
-            )
-            widths, spacing = (
-                (1.0, 0 * y[:, 0]) if nodes is None else (nodes.widths, nodes.spacing * ~seen[:, 0])
-            )
+        if nodes is None:
+            line = jnp.where(seen, to_line(ends, y), lamperti.extent.mean())
+            widths, spacing = jnp.ones(()), 0 * y[:, 0]
+        elif observation is None:
+            line = jnp.where(seen, to_line(ends, y), nodes.line)
+            widths, spacing = nodes.widths, nodes.spacing * ~seen[:, 0]
         else:
-            assert nodes is not None
             observation = observation.given(inputs)
-            line, widths = nodes.following(observation, y, ends)
-            spacing = nodes.spacing
+            (line, widths), spacing = nodes.following(observation, y, ends), nodes.spacing
         sites, (x, slope) = lamperti.at(line), from_line(ends, line)
         log_volatility = jnp.log(slope) - sites.log_pace
         log_widths = jnp.log(widths) + sites.log_pace
         if observation is None:
             weights = -log_volatility - np.log(line.shape[1])
         else:
-            weights = log_widths + jnp.maximum(
-                observation.log_density(jnp.where(seen, y, frozen(x)), x), _IMPOSSIBLE
-            )
+            logs = observation.log_density(jnp.where(seen, y, frozen(x)), x)
+            weights = log_widths + jnp.maximum(logs, _IMPOSSIBLE)
         return sites, jnp.where(seen, weights, log_widths), log_volatility, spacing
 
     def _steps(
@@ -186,9 +176,7 @@ class Rows(NamedTuple):
         logs, factor = self._direct(*pair, spacing[:, None, None])
         logs = jnp.where(first[:, None, None], initial[:, None], logs) + log_weights[:, None]
         shift = frozen(logs).max(axis=(1, 2))
-        matrices = jnp.exp(logs - shift[:, None, None]) * jnp.where(
-            first[:, None, None], 1.0, factor
-        )
+        matrices = jnp.exp(logs - shift[:, None, None]) * jnp.where(first[:, None, None], 1, factor)
         if self.chain is None:
             return (matrices, None), shift
         substeps = jnp.floor(frozen(dt / self.substep) + 1e-9) - 2
@@ -213,10 +201,7 @@ class Rows(NamedTuple):
         residual, correction = self.kernel.step(start, end, dt)
         if not isinstance(self.system.transition, Exact):  # all transitions agree over such a step
             short = self.kernel.short_step(start, end, dt)
-            residual, correction = (
-                jnp.where(widened > dt, *pair)
-                for pair in zip(short, (residual, correction), strict=True)
-            )
+            residual, correction = select(widened > dt, short, (residual, correction))
         powers = jnp.stack([((dt / widened - 1) / 2) ** m for m in range(_SHARPENING + 1)])
         square, factor = residual**2 * (1 / widened), 0.0
         # Many steps' sds away the correction means nothing, and must not outgrow the wider law.

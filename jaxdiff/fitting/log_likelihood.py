@@ -9,12 +9,13 @@ from jaxtyping import Array, Float
 
 from ..estimation.likelihood import Likelihood
 from ..estimation.parameters import NOISE_SD
-from ..estimation.plan import ESTIMATED_GAUSSIAN, ONE, make_plan
+from ..estimation.plan import ESTIMATED_GAUSSIAN, make_plan
 from ..estimation.problem import Problem
 from ..estimation.screening import first_fault, raise_on_fault, series_faults
 from ..models import Diffusion
 from ..models.domain import clearance
 from ..numerics.batching import broadcast
+from ..numerics.optimise import ONE
 from ..numerics.tracing import array_module
 from ..observations import Noise
 from ..series import read_series

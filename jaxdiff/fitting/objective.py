@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..estimation.method import Criterion, Method
 from ..estimation.parameters import ParameterSpace
-from ..estimation.plan import ESTIMATED_GAUSSIAN, ONE, make_plan
+from ..estimation.plan import ESTIMATED_GAUSSIAN, make_plan
 from ..estimation.screening import first_fault, raise_on_fault, series_faults
 from ..estimation.search import descend
 from ..estimation.solution import Solution
@@ -19,7 +19,7 @@ from ..models import Diffusion
 from ..numerics.batching import broadcast, take
 from ..numerics.compiling import compiled
 from ..numerics.newton import Vector
-from ..numerics.optimise import decrements
+from ..numerics.optimise import ONE, decrements
 from ..numerics.tracing import array_module, is_traced
 from ..observations import Noise
 from ..series import Labels, Series, read_series
@@ -73,13 +73,9 @@ class Objective:
         """The `Fit` at `z`, with its covariance. Its status says whether `z` is the minimum."""
         criterion, z = self._current, array_module(z).asarray(z, dtype=float)[None]
         outcome = descend(criterion, z, ONE, free=False)[0]
-        near = (
-            decrements(outcome.assessment.information[:3], criterion.problem.powers)
-            < _NEAR_ENOUGH**2
-        )
-        outcome = outcome._replace(
-            minimum=outcome.minimum._replace(converged=near, steps=0 * outcome.minimum.steps)
-        )
+        distance = decrements(outcome.assessment.information[:3], criterion.problem.powers)
+        near, steps = distance < _NEAR_ENOUGH**2, 0 * outcome.minimum.steps
+        outcome = outcome._replace(minimum=outcome.minimum._replace(converged=near, steps=steps))
         solution = Solution.of(criterion.problem, outcome, broadcast(self.method, 1), self.cov)
         return Fit.around(take(solution, 0), self.series, self.labels)
 
@@ -116,9 +112,8 @@ def objective(
 
 @np.errstate(all="ignore")
 def _loss(criterion: Criterion, z: Vector) -> Float[Array, ""]:
-    return (criterion.following(z[None], ONE).value(z[None], ONE) / criterion.problem.series.count)[
-        0
-    ]
+    total = criterion.following(z[None], ONE).value(z[None], ONE)
+    return (total / criterion.problem.series.count)[0]
 
 
 @compiled

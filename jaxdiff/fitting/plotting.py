@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from ..analysis import derived, states
 from ..analysis.whiteness import Residuals
-from ..estimation.plan import ONE, criterion_at
+from ..estimation.plan import criterion_at
 from ..estimation.solution import Solution
 from ..formulas import Formulas
 from ..models import Diffusion
@@ -17,6 +17,7 @@ from ..models.stationary import StationaryLaw
 from ..models.table import Table, tabulate
 from ..numerics.batching import broadcast
 from ..numerics.compiling import for_each
+from ..numerics.optimise import ONE
 from ..observations import Noise
 from ..report import fits as report
 from ..series import Labels

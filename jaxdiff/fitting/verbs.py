@@ -8,7 +8,7 @@ import optax
 from jaxtyping import ArrayLike
 
 from ..estimation.method import Method
-from ..estimation.plan import ESTIMATED_GAUSSIAN, ONE, Plan, make_plan
+from ..estimation.plan import ESTIMATED_GAUSSIAN, Plan, make_plan
 from ..estimation.screening import first_fault, raise_on_fault, series_faults
 from ..estimation.solution import Solution
 from ..models import Diffusion
@@ -21,6 +21,7 @@ from ..numerics.batching import (
     share_of,
     take,
 )
+from ..numerics.optimise import ONE
 from ..numerics.tracing import is_traced
 from ..observations import Noise
 from ..series import Series, read_batch, read_series

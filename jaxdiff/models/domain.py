@@ -11,6 +11,7 @@ from ..numerics.record import Record
 from ..numerics.tracing import array_module, is_traced
 
 Ends = Float[Array, "2 ..."]  # of an interval, low and high; either may be infinite
+SIDES = np.array([-1.0, 1.0])  # the way out at each
 
 
 def to_line(ends: Ends, x: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -31,9 +32,8 @@ def from_line(
     odds = xp.exp(xp.minimum(xp.where(has_low, t, xp.where(has_high, -t, 0.0)), 700.0))
     share = xp.where(has_low & has_high, 1 / (1 + odds), 1.0)
     distance = odds * share * xp.where(has_low & has_high, high - low, 1.0)
-    return xp.where(
-        has_low, low + distance, xp.where(has_high, high - distance, t)
-    ), distance * share
+    x = xp.where(has_low, low + distance, xp.where(has_high, high - distance, t))
+    return x, distance * share
 
 
 def clip(ends: Ends, x: Float[Array, "..."], margin: ArrayLike) -> Float[Array, "..."]:

@@ -57,9 +57,8 @@ class Mesh(Record):
     def position(self, line: Array) -> Array:
         centre, width, first, last = frozen(self.span)
         even = (line - centre) / width
-        return ((jnp.arcsinh(even) if self.stretched else even) - first) * (
-            self.cells / (last - first)
-        )
+        even = jnp.arcsinh(even) if self.stretched else even
+        return (even - first) * (self.cells / (last - first))
 
     def tabulate(self, model: Any) -> "Table":
         ends = jnp.asarray(model.support.ends)
@@ -73,9 +72,8 @@ class Mesh(Record):
         rough = formulas(*frozen((model, x)))
         tame = (jnp.abs(rough) < _TAME).all(0) & (rough[1] > 1 / _TAME)
         values = formulas(model, jnp.where(tame, x, frozen(x)[jnp.argmax(tame)]))
-        return Table(
-            self, ends, x, slope * step, *jnp.where(tame, values, jnp.clip(rough, -_TAME, _TAME))
-        )
+        values = jnp.where(tame, values, jnp.clip(rough, -_TAME, _TAME))
+        return Table(self, ends, x, slope * step, *values)
 
 
 class Table(NamedTuple):
@@ -91,7 +89,7 @@ class Table(NamedTuple):
 
 def tables(values: Float[Array, " size"], model: Formulas, meshes: tuple) -> tuple:
     """The one program that is compiled for each model. Each of `meshes` can `tabulate` it."""
-    return tuple(mesh.tabulate(model._replace(values=values).built) for mesh in meshes)
+    return tuple(mesh.tabulate(model.at(values)) for mesh in meshes)
 
 
 def tabulate(model: Formulas, meshes: tuple, active: Any = None) -> tuple:

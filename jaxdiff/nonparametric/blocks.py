@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from ..models.domain import SIDES
 from ..numerics.record import Record
 from ..series import Series
 from .chunks import enumerate_flags, over_chunks
@@ -108,12 +109,11 @@ class Blocks(Record):
 
     def range(self) -> Float[Array, " 2"]:
         """The least and the greatest mean."""
-        signs = jnp.array([-1.0, 1.0])
 
         def extremes(index: Array) -> Array:
-            return jnp.max(signs[:, None] * self.take(index).value, axis=1)
+            return jnp.max(SIDES[:, None] * self.take(index).value, axis=1)
 
-        return signs * over_chunks(extremes, self.total, _SAMPLE, jnp.maximum, -jnp.inf)
+        return SIDES * over_chunks(extremes, self.total, _SAMPLE, jnp.maximum, -jnp.inf)
 
 
 def observed(series: Series) -> Observations:

@@ -117,17 +117,18 @@ def take(tree: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[index] if eqx.is_array(leaf) else leaf, tree)
 
 
+def column(tree: PyTree) -> PyTree:
+    """Give every array a trailing axis."""
+    return jax.tree.map(lambda values: values[..., None], tree)
+
+
 def broadcast(tree: PyTree, members: int) -> PyTree:
     """Give every array a leading axis."""
 
     def repeated(leaf: Any) -> Any:
-        return (
-            array_module(leaf).broadcast_to(leaf, (members, *leaf.shape))
-            if eqx.is_array(leaf)
-            else leaf
-        )
+        return array_module(leaf).broadcast_to(leaf, (members, *leaf.shape))
 
-    return jax.tree.map(repeated, tree)
+    return jax.tree.map(lambda leaf: repeated(leaf) if eqx.is_array(leaf) else leaf, tree)
 
 
 def concatenate(trees: list[PyTree]) -> PyTree:

@@ -47,11 +47,8 @@ def write(key: str, content: bytes) -> None:
 def _path(key: str) -> Path | None:
     setting, config = os.environ.get(VARIABLE), jax.config.values
     # Users who have set up JAX's own cache, or switched it off, have said what they want.
-    if (
-        setting == "off"
-        or config["jax_compilation_cache_dir"]
-        or not config["jax_enable_compilation_cache"]
-    ):
+    decided = config["jax_compilation_cache_dir"] or not config["jax_enable_compilation_cache"]
+    if setting == "off" or decided:
         return None
     folder = Path(setting or platformdirs.user_cache_dir("jaxdiff")).expanduser() / "programs"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,9 +62,8 @@ def _path(key: str) -> Path | None:
 def _prune(folder: Path) -> None:
     """Drop the programs that have gone unused for longest."""
     files = sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda f: -f[0].st_mtime)
-    for total, (_, path) in zip(
-        itertools.accumulate(s.st_size for s, _ in files), files, strict=True
-    ):
+    totals = itertools.accumulate(status.st_size for status, _ in files)
+    for total, (_, path) in zip(totals, files, strict=True):
         if total > MOST_BYTES:
             path.unlink(missing_ok=True)
 

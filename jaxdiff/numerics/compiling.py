@@ -39,10 +39,9 @@ def compiled(function: Function, *, stored: bool = True) -> Function:
         if is_traced(args):
             return nested(*jax.tree.map(kept, args))
         settings = tuple([getattr(jax.config, name) for name in _SETTINGS])
+        device = jax.default_device.value
         with _PREPARING:
-            program = _program(
-                function, signature, jax.default_device.value, settings, stored, wide
-            )
+            program = _program(function, signature, device, settings, stored, wide)
             program.prepare(work)
         return program.result.filled((program.promise if lazy else program)(arrays))
 
@@ -74,9 +73,8 @@ def for_active(function: Callable) -> Callable:
             return _vectorised(function, args)
         arrays, rest = eqx.partition(args, eqx.is_array)
         run = eqx.filter_jit(lambda arrays: _vectorised(function, eqx.combine(arrays, rest)))
-        groups = jax.tree.map(
-            lambda a: a.reshape(len(a) // size, size, *a.shape[1:]), (active, arrays)
-        )
+        count = len(active) // size
+        groups = jax.tree.map(lambda a: a.reshape(count, size, *a.shape[1:]), (active, arrays))
         shapes = eqx.filter_eval_shape(run, jax.tree.map(lambda a: a[0], groups[1]))
         shapes, fixed = eqx.partition(shapes, lambda a: isinstance(a, jax.ShapeDtypeStruct))
 
@@ -90,10 +88,8 @@ def for_active(function: Callable) -> Callable:
 
         if size == len(active):
             return eqx.combine(group((active, arrays)), fixed)
-        results = jax.lax.map(group, groups)
-        return eqx.combine(
-            jax.tree.map(lambda a: a.reshape(len(active), *a.shape[2:]), results), fixed
-        )
+        results = jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2), jax.lax.map(group, groups))
+        return eqx.combine(results, fixed)
 
     program: Any = compiled(each)
 

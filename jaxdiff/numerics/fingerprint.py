@@ -14,17 +14,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from .tracing import Captured, is_traced
 
-_AFFINE = {
-    "add",
-    "add_any",
-    "sub",
-    "neg",
-    "copy",
-    "broadcast_in_dim",
-    "reshape",
-    "squeeze",
-    "reduce_sum",
-}
+_LINEAR = {"add", "add_any", "sub", "neg", "reduce_sum"}
+_REARRANGING = {"copy", "broadcast_in_dim", "reshape", "squeeze"}
 
 
 def trace(function: Callable, *arguments: Any) -> ClosedJaxpr:
@@ -51,11 +42,8 @@ def _parts(value: Any) -> Iterator[Any]:
 
         def named(variables: Any) -> Iterator[Any]:
             for var in variables:
-                yield (
-                    np.asarray(var.val)
-                    if isinstance(var, Literal)
-                    else names.setdefault(id(var), len(names))
-                )
+                is_literal = isinstance(var, Literal)
+                yield np.asarray(var.val) if is_literal else names.setdefault(id(var), len(names))
                 yield var.aval.shape, str(var.aval.dtype)
 
         for step in value.eqns:
@@ -83,12 +71,8 @@ def degrees(jaxpr: Jaxpr, of_inputs: list[int]) -> list[int]:
             found = degrees(step.params["jaxpr"].jaxpr, given)
         else:
             widens = name == "convert_element_type" and step.params["new_dtype"] == np.float64
-            if (
-                name in _AFFINE
-                or widens
-                or step.params.get("y") == 1
-                or (name == "div" and not given[1])
-            ):
+            scales = step.params.get("y") == 1 or (name == "div" and not given[1])
+            if name in _LINEAR | _REARRANGING or widens or scales:
                 degree = max(given)
             else:
                 degree = sum(given) * (1 if name in ("mul", "dot_general") else 2)

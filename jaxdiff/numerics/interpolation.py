@@ -73,17 +73,13 @@ def differentiate(values: Float[Array, " nodes"]) -> Float[Array, " nodes"]:
 def simpson(values: Float[Array, "... nodes"]) -> Float[Array, "... cells"]:
     """The integral from each even node to the next."""
     pairs = values[..., :-1].reshape(*values.shape[:-1], -1, 2)
-    return (
-        pairs[..., 0]
-        + 4 * pairs[..., 1]
-        + jnp.concatenate([pairs[..., 1:, 0], values[..., -1:]], -1)
-    ) / 6
+    ends = jnp.concatenate([pairs[..., 1:, 0], values[..., -1:]], -1)
+    return (pairs[..., 0] + 4 * pairs[..., 1] + ends) / 6
 
 
 def accumulate(cells: Float[Array, " cells"], origin: Array | int) -> Float[Array, " cells+1"]:
     """Running sums outwards from a node, so that a steep end cannot round the rest away."""
     after = jnp.arange(len(cells)) >= origin
-    sums = jnp.cumsum(
-        jnp.stack([jnp.where(after, cells, 0.0), jnp.where(after, 0.0, cells)[::-1]]), axis=1
-    )
+    sides = jnp.stack([jnp.where(after, cells, 0.0), jnp.where(after, 0.0, cells)[::-1]])
+    sums = jnp.cumsum(sides, axis=1)
     return jnp.append(0.0, sums[0]) - jnp.append(sums[1, ::-1], 0.0)

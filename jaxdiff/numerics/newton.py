@@ -72,26 +72,20 @@ def newton(powers: Vector, free: Bool[Array, " p"]) -> optax.GradientTransformat
         falls = (slopes.sum() < 0) & (jnp.abs(slopes) < 1).all()
         accept = new.value < old.value + jnp.where(falls, _ROUGHNESS, SLACK)
         # A long step says little of the curvature at its end, and less if it overshot.
-        lengths = jnp.where(
-            accept, move / jnp.maximum(after, (powers == 2) / 2), 2 * (new.z - old.z)
-        )
+        relative = move / jnp.maximum(after, (powers == 2) / 2)
+        lengths = jnp.where(accept, relative, 2 * (new.z - old.z))
         usable = (jnp.abs(lengths).max() < 1) & jnp.isfinite(new.value + old.value)
         moves = jnp.vstack([state.moves[1:], jnp.where(usable, move, 0.0)])
         changes = jnp.vstack([state.changes[1:], jnp.where(usable & free, change, 0.0)])
 
         base, scale = select(accept, (new, after), (old, before))
         damping = jnp.where(accept, state.damping / 5, jnp.maximum(8 * state.damping, 0.05))
-        corrected = base._replace(
-            curvature=_corrected(base.curvature, moves / scale, changes * scale)
-        )
-        full, step = jax.vmap(lambda d: bounded_step(corrected, powers, free, d))(
-            jnp.array([0.0, damping])
-        )
-        progress = (
-            jnp.minimum(new.value, state.lowest),
-            (state.idle + 1) * (new.value >= state.lowest),
-        )
-        state = NewtonState(base, moves, changes, damping, jnp.abs(base.grad @ full), *progress)
+        curvature = _corrected(base.curvature, moves / scale, changes * scale)
+        at, dampings = base._replace(curvature=curvature), jnp.array([0.0, damping])
+        full, step = jax.vmap(lambda d: bounded_step(at, powers, free, d))(dampings)
+        lowest = jnp.minimum(new.value, state.lowest)
+        idle = (state.idle + 1) * (new.value >= state.lowest)
+        state = NewtonState(base, moves, changes, damping, jnp.abs(base.grad @ full), lowest, idle)
         return base.z + in_coordinates(step, powers) - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -18,6 +18,7 @@ Mask = Bool[Array, " members"]
 Vectors = Float[Array, "members p"]
 Local = tuple[Float[Array, " members"], Vectors, Float[Array, "members p p"]]
 
+ONE: Any = np.ones(1, bool)  # the members of a single fit
 WIDTH = 4  # vectors are padded to a multiple of this, so that like problems share their programs
 # Squared distances to the minimum, in standard errors: to aim for, and to accept after a stall.
 TOLERANCE, NEAR_ENOUGH = 1e-4, 3e-3
@@ -94,9 +95,8 @@ def minimise(
         xp.broadcast_to(count * 1.0, start.shape[:1]),
     )
     # Thousands of small steps repay a program of their own; a few Newton steps do not.
-    return on_host(
-        (_run if optimizer is None else _run_own)(loss, start, active, settings, optimizer)
-    )
+    run = _run if optimizer is None else _run_own
+    return on_host(run(loss, start, active, settings, optimizer))
 
 
 def _run(loss: Loss, start: Vectors, active: Mask, settings: tuple, optimizer: Any) -> Minimum:
@@ -119,9 +119,8 @@ def _run(loss: Loss, start: Vectors, active: Mask, settings: tuple, optimizer: A
 def decrements(local: Local, powers: Vectors, free: Any = True) -> Float[Array, " members"]:
     """Each member's squared distance to its minimum, in standard errors."""
     (value, grad, curvature), free = local, np.broadcast_to(free, powers.shape)
-    return on_host(
-        _decrements((value, padded(grad), padded(curvature, 2)), padded(powers), padded(free))
-    )
+    local = value, padded(grad), padded(curvature, 2)
+    return on_host(_decrements(local, padded(powers), padded(free)))
 
 
 def _decrement(local: tuple, powers: Array, free: Array) -> Float[Array, ""]:
@@ -129,7 +128,7 @@ def _decrement(local: tuple, powers: Array, free: Array) -> Float[Array, ""]:
     return jnp.abs(grad @ bounded_step(Point(grad, value, grad, curvature), powers, free))
 
 
-def _rule(settings: tuple, optimizer: Any) -> optax.GradientTransformationExtraArgs:
+def _rule(settings: tuple, optimizer: Any = None) -> optax.GradientTransformationExtraArgs:
     return newton(*settings[:2]) if optimizer is None else optax.with_extra_args_support(optimizer)
 
 
@@ -138,32 +137,25 @@ def _first(z: Array, active: Array, settings: tuple, optimizer: Any = None) -> _
     return _Search(unknown, z, active & jnp.isfinite(z).all(), _rule(settings, optimizer).init(z))
 
 
-def _next(
-    search: _Search,
-    local: tuple,
-    settings: tuple,
-    optimizer: Any = None,
-    loss: Any = None,
-    size: int = 0,
-) -> _Search:
+def _next(search: _Search, local: tuple, settings: tuple, *own: Any) -> _Search:
     best, z, going, state = search
+    rule = _rule(settings, *own[:1])
     value, grad, curvature = local
     powers, free, tolerance, count = settings
     value = jnp.where(jnp.isfinite(value + grad.sum() + curvature.sum()), value, jnp.inf)
     improved, steps = value < best.value + SLACK, best.steps + 1
-    if optimizer is None:
-        updates, state = _rule(settings, None).update(
-            grad, state, z, value=value, curvature=curvature
-        )
+    if not own:
+        updates, state = rule.update(grad, state, z, value=value, curvature=curvature)
         distance, patient = state.decrement, (steps < _NEWTON_STEPS) & (state.idle < _STALLED)
         last, improved = z + updates, state.base.value == value
     else:
+        _, loss, size = own
 
         def value_fn(z: Array) -> Array:
-            return broadcast(loss, 1).value(z[None, :size], np.ones(1, bool))[0] / count
+            return broadcast(loss, 1).value(z[None, :size], ONE)[0] / count
 
         extra = {"value": value / count, "grad": grad / count, "value_fn": value_fn}
-        updates, state = _rule(settings, optimizer).update(grad / count, state, z, **extra)
+        updates, state = rule.update(grad / count, state, z, **extra)
         step = bounded_step(Point(z, value, grad, curvature), powers, free)
         distance = jnp.where(improved, jnp.abs(grad @ step), jnp.inf)
         last, patient = z + in_coordinates(step, powers), steps < _OTHER_STEPS

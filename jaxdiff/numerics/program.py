@@ -1,7 +1,7 @@
 """One compiled program: how it is compiled, stored and improved.
 
 Unoptimised code compiles in a third of the time and runs five times as slowly. So a small program
-starts that way, and is optimised in the background once it has run for as long as that will take.
+starts that way, and those that run most are optimised in the background, one at a time.
 """
 
 import contextlib
@@ -37,10 +37,13 @@ _FOR_ONE = {
 _HASTY = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 # Numbers in its arguments, or multiplications in a call, beyond which haste does not pay.
 _LARGE, _HEAVY = 2**20, 2e7
-_PATIENCE = 2.5  # optimising takes about this many times as long as the first compilation
+# The share of its compilation time that a program must have run for, to be worth optimising. A
+# spare core does that work, but a process that ends must wait for it.
+_PATIENCE = 0.5
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA releases Python's lock, so tracing goes on meanwhile
 _OPTIMISING = threading.Lock()
+_WAITING: list["Program"] = []
 
 
 class Promised:
@@ -88,7 +91,7 @@ def _holds_array(kind: Any) -> bool:
 
 
 class Program:
-    """`patience` is how many more seconds it may run unoptimised, or `None` if that is settled."""
+    """While it is unoptimised, `effort` is the seconds that it took to compile."""
 
     def __init__(
         self,
@@ -100,28 +103,24 @@ class Program:
         wide: bool,
     ) -> None:
         self.function, self.signature = function, signature
-        self.device = (
-            device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
-        )
+        is_device = isinstance(device, jax.Device)
+        self.device = device if is_device else jax.local_devices(backend=device)[0]
         on_cpu, size = self.device.platform == "cpu", sum(math.prod(s) for s, _ in signature.shapes)
         self.is_large = wide or not on_cpu or size > _LARGE
         self.options = _OPTIONS | ({} if wide else _FOR_ONE) if on_cpu else {}
         self.executable: Any = None
         self.lowered: Any = None
-        self.patience: float | None = None
+        self.effort: float | None = None
+        self.payoff, self.is_queued = 0.0, False  # its running time so far, over the effort
         self.compiling: Future | None = None
         client = self.device.client
-        place = (
-            client.platform_version,
-            self.device.device_kind,
-            self.device.id,
-            jax.process_count(),
-        )
+        hardware = client.platform_version, self.device.device_kind
+        place = *hardware, self.device.id, jax.process_count()
         key = repr((function.__module__, function.__qualname__, signature, place, settings, wide))
         self.key = re.sub(r" at 0x\w+", "", key) if stored else None
         if self.key and (content := cache.read(self.key)):
             with contextlib.suppress(Exception):  # whatever is wrong with it, compiling mends it
-                parts, skeleton, self.patience = pickle.loads(content)
+                parts, skeleton, self.effort = pickle.loads(content)
                 self.result = split(skeleton)[1]
                 load: Any = serialize_executable.deserialize_and_load
                 self.executable = load(*parts, backend=client, execution_devices=[self.device])
@@ -130,20 +129,21 @@ class Program:
         """Start whatever compilation is due. One thread at a time may call it."""
         heavy = self.is_large or work > _HEAVY
         is_new = self.executable is None and self.compiling is None
-        if is_new or (heavy and self.patience is not None):
-            lowered, self.executable, self.patience = self._lowered(), None, None
+        if is_new or (heavy and self.effort and not self.is_queued):
+            lowered, self.executable, self.effort = self._lowered(), None, None
             self.compiling = _COMPILERS.submit(self._compile, lowered, heavy)
-        elif self.patience is not None and self.patience < 0:
-            self.patience = None
-            threading.Thread(target=self._optimise, args=(self._lowered(),)).start()
+        elif self.effort and self.payoff > _PATIENCE and not self.is_queued:
+            self.lowered, self.is_queued = self._lowered(), True
+            _WAITING.append(self)
+            threading.Thread(target=_optimise_the_busiest).start()
 
     def __call__(self, arrays: list[Any]) -> list[Any]:
         arrays = [kept(array) for array in arrays]
         executable = self.executable or self.compiling.result()  # type: ignore[union-attr]
         began, outputs = time.perf_counter(), executable(*arrays)
-        if self.patience is not None:
+        if effort := self.effort:
             jax.block_until_ready(outputs)
-            self.patience = self.patience and self.patience - (time.perf_counter() - began)
+            self.payoff += (time.perf_counter() - began) / effort
         return outputs
 
     def promise(self, arrays: list[Any]) -> list[Any]:
@@ -163,19 +163,22 @@ class Program:
         shapes = (jax.ShapeDtypeStruct(*shape, sharding=there) for shape in self.signature.shapes)
         return self.lowered or jax.jit(flat).lower(*shapes)
 
-    def _optimise(self, lowered: Any) -> None:
-        with _OPTIMISING:
-            if threading.main_thread().is_alive():
-                self._compile(lowered, optimised=True)
-
     def _compile(self, lowered: Any, optimised: bool) -> Any:
         began = time.perf_counter()
         executable = lowered.compile(self.options | ({} if optimised else _HASTY))
-        patience = None if optimised else _PATIENCE * (time.perf_counter() - began)
-        self.executable, self.lowered, self.patience = executable, patience and lowered, patience
+        self.executable, self.lowered = executable, None if optimised else lowered
+        self.effort = None if optimised else time.perf_counter() - began
         if self.key:
             with contextlib.suppress(Exception):  # a model that calls Python has no such form
                 parts = serialize_executable.serialize(executable)
                 skeleton = self.result.filled(Promised(s, bool) for s in self.result.shapes)
-                cache.write(self.key, pickle.dumps((parts, skeleton, patience)))
+                cache.write(self.key, pickle.dumps((parts, skeleton, self.effort)))
         return executable
+
+
+def _optimise_the_busiest() -> None:
+    with _OPTIMISING:
+        program = max(_WAITING, key=lambda program: program.payoff)
+        _WAITING.remove(program)
+        if threading.main_thread().is_alive():
+            program._compile(program.lowered, optimised=True)

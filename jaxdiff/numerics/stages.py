@@ -33,11 +33,9 @@ def along(function: Callable, point: Any, *jets: Any) -> tuple:
         found, (_, second) = eqx.filter_jvp(first, (point, jet[0]), jet)
         return *found, second
 
-    return (
-        jax.vmap(derivatives, out_axes=(None, *[0] * len(jets)))(*jets)
-        if jets
-        else (function(point),)
-    )
+    if not jets:
+        return (function(point),)
+    return jax.vmap(derivatives, out_axes=(None, *[0] * len(jets)))(*jets)
 
 
 def push_forward(stages: Sequence[Stage], active: Any, point: Any, *jets: Any) -> tuple:

@@ -46,3 +46,10 @@ class Observation(Record):
 
         Where the support ends sooner, these are its ends to rounding.
         """
+
+
+def locate(
+    law: Observation | None, y: Values, inputs: Mapping[str, Values]
+) -> tuple[Values, Values]:
+    """As `Observation.locate`, in rows with these inputs. With no law, `y` is the signal."""
+    return (y, 0 * y) if law is None else law.given(inputs).locate(y)

@@ -63,11 +63,7 @@ class Noise(Parametrised):
         return self.level * jnp.interp(jax.random.uniform(key, shape), _levels(density), grid)
 
     def formulas(self, x: Float[Array, ""]) -> Any:
-        own = [
-            name
-            for name in ("characteristic_function", "log_density", "cdf")
-            if self._overrides(name)
-        ]
+        own = filter(self._overrides, ("characteristic_function", "log_density", "cdf"))
         draw = self.sample(jax.random.key(0)) if self._overrides("sample") else None
         return [getattr(self, name)(x[None]) for name in own], draw, getattr(self, "sd", None)
 

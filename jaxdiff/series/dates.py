@@ -41,11 +41,8 @@ def unit_name(time_unit: str | None, step: float) -> str:
 def as_index(times: Any) -> pd.Index:
     """Times as an index, of a temporal kind if they are dates or durations."""
     index = pd.Index(times)
-    if index.dtype != object or (kind := pd.api.types.infer_dtype(index)) not in (
-        "date",
-        "datetime",
-        "time",
-    ):
+    kind = pd.api.types.infer_dtype(index)
+    if index.dtype != object or kind not in ("date", "datetime", "time"):
         return index
     if kind == "time":
         return pd.to_timedelta(index.astype(str))

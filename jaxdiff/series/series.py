@@ -74,11 +74,8 @@ class Series(Record):
     @property
     def gaps(self) -> Rows:
         """The time since the row before, in every row."""
-        return (
-            self._xp.broadcast_to(self.dt[..., None], self.y.shape)
-            if self.steps is None
-            else self.steps
-        )
+        steps = self.dt[..., None] if self.steps is None else self.steps
+        return self._xp.broadcast_to(steps, self.y.shape)
 
     @property
     def clock(self) -> Rows:
@@ -95,10 +92,8 @@ class Series(Record):
     @property
     def later(self) -> Bool[Array, "*batch rows"]:
         """Whether an observation of its path precedes a row."""
-        return (
-            self._xp.roll(self.latest(self.mask), 1, axis=-1)
-            >= self.latest(self.first) + self.first * 2**30
-        )
+        before = self._xp.roll(self.latest(self.mask), 1, axis=-1)
+        return ~self.first & (before >= self.latest(self.first))
 
     def latest(self, flags: Bool[Array, "*batch rows"]) -> Int[Array, "*batch rows"]:
         """The last flagged row up to each, or -1."""
@@ -126,6 +121,10 @@ class Series(Record):
         inputs = {name: moved(rows, 1.0) for name, rows in self.inputs.items()}
         steps = xp.where(inner, steps, dt[..., None])
         return type(self)(moved(self.y, np.nan), first, length, dt, steps, inputs)
+
+    def trimmed(self, rows: int) -> Self:
+        """With less padding."""
+        return jax.tree.map(lambda a: a[..., :rows] if a.ndim == self.y.ndim else a, self)
 
     def subdivided(self, parts: int) -> Self:
         """The series with each step cut into parts, by rows that were not observed."""

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..numerics.batching import column
 from ..numerics.tracing import array_module, frozen
 from .kernel import Kernel
 from .lamperti import Sites, Values
@@ -43,9 +44,8 @@ class Lattice(NamedTuple):
         xp, shortest, digits = array_module(spacing, longest), RESOLVED * spacing**2, _digits(line)
         if not regular:
             return cls(line, widths, xp.maximum(shortest, longest / (2**digits - 1)), 0 * shortest)
-        doublings = xp.minimum(
-            xp.floor(xp.log2(xp.maximum(longest / shortest - spare, 1.0))), digits + 4
-        )
+        most = xp.floor(xp.log2(xp.maximum(longest / shortest - spare, 1.0)))
+        doublings = xp.minimum(most, digits + 4)
         fitted = longest / (2**doublings + spare)
         return cls(line, widths, xp.maximum(fitted, shortest) if spare else fitted, doublings)
 
@@ -71,22 +71,19 @@ class MarkovChain(NamedTuple):
         shift = frozen(logs).max(axis=1)
         matrix, log_scales = jnp.exp(logs - shift[:, None]), jnp.zeros_like(shift)
         for _ in range(_SINKHORN_ROUNDS):
-            log_scales = jnp.clip(
-                (log_scales - shift - jnp.log(matrix @ jnp.exp(log_scales))) / 2, -1.0, 1.0
-            )
+            log_sums = shift + jnp.log(matrix @ jnp.exp(log_scales))
+            log_scales = jnp.clip((log_scales - log_sums) / 2, -1.0, 1.0)
         matrix *= jnp.exp(log_scales)
         matrix /= matrix.sum(axis=1, keepdims=True)
 
         def square(power: Array, level: Any) -> tuple[Array, Any]:
             if not regular:
                 return _flushed(power @ power), power
-            return jax.lax.cond(
-                level < lattice.doublings, lambda: _flushed(power @ power), lambda: power
-            ), None
+            wanted = level < lattice.doublings
+            return jax.lax.cond(wanted, lambda: _flushed(power @ power), lambda: power), None
 
-        last, powers = jax.lax.scan(
-            square, _flushed(matrix), np.arange(_digits(lattice.line) + 4 * regular)
-        )
+        levels = np.arange(_digits(lattice.line) + 4 * regular)
+        last, powers = jax.lax.scan(square, _flushed(matrix), levels)
         return cls(sites, log_widths, log_scales, last[None] if regular else powers)
 
     def advance(self, masses: Masses, substeps: Array) -> Masses:
@@ -109,10 +106,6 @@ class MarkovChain(NamedTuple):
         """The log-density of each site, a short `dt` after each node, by detailed balance."""
         masses = 2 * self.sites.action + self.log_widths
         return self.log_entry(kernel, sites, dt) + 2 * sites.action[..., None] - masses
-
-
-def column(sites: Sites) -> Sites:
-    return jax.tree.map(lambda values: values[..., None], sites)
 
 
 def _flushed(matrix: Array) -> Array:

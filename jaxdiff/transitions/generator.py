@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
 from ..models import Diffusion
-from ..models.domain import Domain
+from ..models.domain import SIDES, Domain
 from ..numerics.linear import inverse
 from ..numerics.quadrature import Legendre, legendre_rule
 from ..numerics.record import Record, static
@@ -39,7 +39,7 @@ class SpectralGrid(Record):
     ) -> Self:
         """Cover [low, high], and a `margin` of its length each side as far as the domain goes."""
         ends = domain.to_chart(jnp.stack([low, high]))
-        ends = ends + margin * (ends[1] - ends[0]) * np.array([-1.0, 1.0])
+        ends = ends + margin * (ends[1] - ends[0]) * SIDES
         return cls(domain, jnp.clip(ends, *domain.chart_ends), size)
 
     @property
@@ -108,13 +108,12 @@ def generator(model: Diffusion, grid: SpectralGrid) -> Generator:
     steepest = _STEEPEST * speed / rule.weights
     drift = jnp.clip(model.unit_drift(x), -steepest, steepest)
     # The ends' conditions are imposed weakly, so the model is never evaluated on its boundary.
-    outward = np.array([-1.0, 1.0])
     at_wall, end_speed = grid.ends == grid.domain.chart_ends, rule.ends @ speed
     # A cut that the drift leads away from needs no condition; one would only ring.
-    inflow = -outward * drift[np.array([0, -1])] / speed[np.array([0, -1])] * rule.weights[0]
+    inflow = -SIDES * drift[np.array([0, -1])] / speed[np.array([0, -1])] * rule.weights[0]
     strength = jnp.where(at_wall, 1.0, jnp.exp(-((_RELEASE * jnp.maximum(inflow, 0.0)) ** 2)))
     lifts = (rule.ends / rule.weights)[:, :, None] * rule.ends[:, None, :]
-    penalties = -(outward * strength * end_speed / 2)[:, None, None] * lifts
+    penalties = -(SIDES * strength * end_speed / 2)[:, None, None] * lifts
     slope = speed[:, None] * rule.derivative
     matrix = (slope / 2 + penalties.sum(0)) @ slope + drift[:, None] * slope
     return Generator(matrix, slope, drift, jnp.where(at_wall[:, None, None], penalties, 0.0).sum(0))
@@ -224,7 +223,7 @@ def reach(model: Diffusion, x0: Float[Array, "#2"], time: Float[Array, ""]) -> F
     It follows the likeliest escape each way until the time or the action runs out. `x0` is
     one start, or one for each way.
     """
-    action, direction = 25.0, np.array([-1.0, 1.0])
+    action, direction = 25.0, SIDES
 
     def march(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, left, spent = state

@@ -12,7 +12,7 @@ from jaxtyping import Array, Complex, Float
 from scipy.special import factorial
 
 from ..models import Diffusion
-from ..models.domain import from_line
+from ..models.domain import SIDES, from_line
 from ..models.tabulated import Tabulated
 from ..numerics.quadrature import legendre_rule, runge_kutta
 from ..numerics.special import cos_sin
@@ -199,7 +199,7 @@ def _transform(
     terms = len(series.terms)
     count = max(v.size, terms - 1, 8)
     spacing = max(6.4, 0.5 * terms) / count
-    root, sides = jnp.sqrt(times)[:, None], np.array([-1.0, 1.0])[:, None, None]
+    root, sides = jnp.sqrt(times)[:, None], SIDES[:, None, None]
 
     # In the chart, a reachable end is passed smoothly, and the states beyond it are reflected.
     support = model.support
@@ -217,12 +217,8 @@ def _transform(
     both = jnp.broadcast_to(start, (2, *series.shift.shape))
     states = support.from_chart(jax.lax.scan(march, both, jnp.arange(count + 2) < 2)[1][1:])
     z = spacing * np.outer(np.arange(count + 1), [-1, 1]).ravel()[1:]
-    rule = (
-        spacing
-        * np.exp(-(z**2) / 2)
-        / np.sqrt(2 * np.pi)
-        * np.array(_hermite_polynomials(z, terms))
-    )
+    weights = spacing * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    rule = weights * np.array(_hermite_polynomials(z, terms))
     masses = jnp.tensordot(rule.T, series.eta, 1)
     increments = states.reshape(-1, *series.shift.shape)[1:] - x
     cos, sin = cos_sin(v.values * increments[:, :, None])

@@ -37,11 +37,8 @@ class Kernel(Record):
         level, bend, pull = _terms(start, dt, last)
         end_level, end_bend, end_pull = _terms(end, dt, last)
         move, shift = end.u - start.u, start.drift * dt
-        tilt = (
-            dt / 10 * (end.potential[1] - start.potential[1])
-            - move * (bend + end_bend)
-            - start.drift
-        )
+        rise = end.potential[1] - start.potential[1]
+        tilt = dt / 10 * rise - move * (bend + end_bend) - start.drift
         smooth = start.drift * shift / 2 - level - end_level + move * tilt + (pull + end_pull) ** 2
         actions = [start.action, end.action]
         factors: Any = 0.0

@@ -85,12 +85,9 @@ class Lamperti(NamedTuple):
             growth = jnp.log(du[inwards][1] / du[inwards][0])
             reachable = growth > LEAST_POWER * spacing[0]
             nearest = du[inwards][0] / jnp.where(reachable, growth, 1.0)
-            distance = (nearest + jnp.cumulative_sum(lengths[inwards], include_initial=True))[
-                inwards
-            ]
-            rank = jnp.clip(
-                (distance < _CORE * jnp.sqrt(step)).sum(), MARGIN, cells // 2 + cells // 3
-            )
+            distance = nearest + jnp.cumulative_sum(lengths[inwards], include_initial=True)
+            distance = distance[inwards]
+            rank = (distance < _CORE * jnp.sqrt(step)).sum().clip(MARGIN, cells // 2 + cells // 3)
             core = rank if sign > 0 else cells - rank
             # This is exact for a drift of push / d plus a multiple of d, such as CIR's.
             push = (distance * (sign * drift - distance * stiffness))[core] / 2
@@ -109,20 +106,14 @@ class Lamperti(NamedTuple):
             # V is even in the distance, so within the core it is a parabola.
             share, (mu, v, v1, v2, v4) = distance / distance[core], columns[:, core]
             rise = sign * v1 * distance[core] * (share**2 - 1) / 2
-            parabola = jnp.stack(
-                [mu + 0 * share, v + rise, v1 * share, v2 + 0 * share, v4 + 0 * share]
-            )
+            parabola = jnp.stack(jnp.broadcast_arrays(mu, v + rise, v1 * share, v2, v4))
             columns = jnp.where((wall.exists > 0) & (share < 1), parabola, columns)
 
         action = (SpeedMeasure.of(table, cells // 2).exponent - log_volatility) / 2
         sides = tuple((distance, sign * columns[2] / distance) for sign, distance, _ in nearness)
         u, log_pace = accumulate(lengths, cells // 2), jnp.log(du / spacing)
-        return cls(
-            table,
-            Sites(line, u, log_pace, action, columns[0], tuple(columns[1:]), sides),
-            tuple(found),
-            jnp.ones(()),
-        )
+        edges = Sites(line, u, log_pace, action, columns[0], tuple(columns[1:]), sides)
+        return cls(table, edges, tuple(found), jnp.ones(()))
 
     @property
     def extent(self) -> Float[Array, " 2"]:
@@ -140,6 +131,4 @@ class Lamperti(NamedTuple):
     def at(self, line: Values) -> Sites:
         columns, structure = jax.tree.flatten(self.edges)
         position = jnp.clip(self.table.mesh.position(line), MARGIN, self.table.mesh.cells - MARGIN)
-        return jax.tree.unflatten(
-            structure, [line, *interpolate(jnp.stack(columns[1:], axis=1), position)]
-        )
+        return structure.unflatten([line, *interpolate(jnp.stack(columns[1:], axis=1), position)])

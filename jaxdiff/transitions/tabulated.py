@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..numerics.batching import column
 from ..numerics.interpolation import interpolate, interpolate_pairs, invert
 from ..numerics.tracing import frozen
-from .chain import MarkovChain, column
+from .chain import MarkovChain
 from .kernel import Kernel
 from .lamperti import MARGIN, Sites, Values
 
@@ -36,9 +37,8 @@ class StepTable(NamedTuple):
         lamperti, size = kernel.lamperti, len(chain.log_widths)
         u, inside = frozen(lamperti.edges.u), np.array([MARGIN, lamperti.table.mesh.cells - MARGIN])
         positions = (u - u[MARGIN]) * ((size - 1) / jnp.ptp(u[inside]))
-        grid = lamperti.at(
-            lamperti.table.mesh.line(invert(positions, np.arange(size), inside)[0])[0]
-        )
+        places = invert(positions, np.arange(size), inside)[0]
+        grid = lamperti.at(lamperti.table.mesh.line(places)[0])
 
         entry = jnp.exp(chain.log_entry(kernel, grid, substep))
         entry = jnp.where(entry > _UNDERFLOW, entry, 0.0)
@@ -47,19 +47,11 @@ class StepTable(NamedTuple):
         leave = jnp.exp(jnp.minimum(2 * grid.action[:, None] - log_masses, 230.0)) * entry
         density = entry @ chain.powers[0] @ leave.T
         taken = (density > _UNDERFLOW) & (frozen(dt / substep) > 2.999)
-        logs = jnp.where(
-            taken,
-            jnp.log(jnp.where(taken, density, 1.0)),
-            kernel.log_density(column(grid), grid, dt),
-        )
-        logs += (
-            (grid.u - grid.u[:, None]) ** 2 / (2 * dt)
-            + jnp.log(2 * np.pi * dt) / 2
-            - 2 * grid.action
-        )
-        return cls(
-            jnp.pad(logs, (0, max(_LEAST_SIZE - size, 0))), positions, jnp.full((), size, float)
-        )
+        direct = kernel.log_density(column(grid), grid, dt)
+        logs = jnp.where(taken, jnp.log(jnp.where(taken, density, 1.0)), direct)
+        brownian = -((grid.u - grid.u[:, None]) ** 2) / (2 * dt) - jnp.log(2 * np.pi * dt) / 2
+        logs = jnp.pad(logs - brownian - 2 * grid.action, (0, max(_LEAST_SIZE - size, 0)))
+        return cls(logs, positions, jnp.full((), size, float))
 
 
 class TabulatedKernel(Kernel):

@@ -11,7 +11,7 @@ import jaxdiff as jd
 
 from ..conftest import quickly_jitted
 from ..filters import fine_grid
-from ..filters.helpers import ou_path
+from ..filters.helpers import UserCIR, cir_path, ou_path
 
 ROWS = 100
 TIMES = np.arange(float(ROWS))
@@ -231,3 +231,18 @@ def test_bad_arguments_are_explained():
         jd.Likelihood("euler")
     with pytest.raises(ValueError, match="same time differ"):
         jd.fit(jd.OrnsteinUhlenbeck, noisy_ou(0, 1.0), times=TIMES // 2, noise=None)
+
+
+def test_a_closed_form_serves_gaps_and_pooled_paths_as_the_filter_does():
+    rng = np.random.default_rng(5)
+    paths = [cir_path(0.6, 0.3, rows, rng) for rows in (150, 90)]
+    paths[0][[0, 40, 41]] = np.nan
+    closed, general = (jd.fit(model, paths, dt=0.3, noise=None) for model in (jd.CIR, UserCIR))
+    assert closed.method.choices["filter"].startswith("closed-form")
+    assert not general.method.choices["filter"].startswith("closed-form")
+    assert closed.loglik == pytest.approx(general.loglik, abs=0.01)
+    assert closed.estimate == pytest.approx(general.estimate, rel=2e-3)
+    assert closed.cov == pytest.approx(general.cov, rel=0.05)
+    assert closed.smooth().to_numpy() == pytest.approx(
+        general.smooth().to_numpy(), abs=2e-3, nan_ok=True
+    )

@@ -9,8 +9,8 @@ import optax
 import pytest
 
 from jaxdiff.estimation.method import Assessment, Criterion, Information
-from jaxdiff.estimation.plan import ONE
 from jaxdiff.estimation.search import search
+from jaxdiff.numerics.optimise import ONE
 from jaxdiff.series import Series, as_batch
 
 COUNT = 1e6

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxdiff as jd
-from jaxdiff.estimation.plan import ONE, make_plan
+from jaxdiff.estimation.plan import make_plan
 from jaxdiff.numerics.batching import broadcast
+from jaxdiff.numerics.optimise import ONE
 from jaxdiff.series import as_series
 
 
@@ -20,6 +21,13 @@ class UserOU(jd.Diffusion):
 
     def volatility(self, x):
         return self.sigma
+
+
+class UserCIR(jd.CIR):
+    """A new formula drops the closed form."""
+
+    def drift(self, x):
+        return self.rate * (self.mean - x)
 
 
 def placed(used, model, noise, y, stationary=True, transition=None, **sampling):

@@ -16,7 +16,7 @@ from jaxdiff.filters.point_mass import PointMass
 from jaxdiff.numerics.batching import take
 
 from ..conftest import quickly_jitted
-from .helpers import UserOU, cir_path, ou_path
+from .helpers import UserCIR, UserOU, cir_path, ou_path
 
 ROWS = 300
 
@@ -69,7 +69,7 @@ def test_steps_are_cut_where_no_lattice_spans_the_path(monkeypatch):
 
 def test_a_wall_is_allowed_for_once_the_state_is_seen_near_it():
     x = cir_path(1.7, 0.1, ROWS, np.random.default_rng(0))
-    fit = jd.fit(jd.CIR, x, dt=0.1, noise=None, method=starting_from(Adaptive(1), "flat"))
+    fit = jd.fit(UserCIR, x, dt=0.1, noise=None, method=starting_from(Adaptive(1), "flat"))
     rate, mean, sigma = fit.estimate
     scale = -(sigma**2) * np.expm1(-0.1 * rate) / (4 * rate)
     law = stats.ncx2(4 * rate * mean / sigma**2, x[:-1] * np.exp(-0.1 * rate) / scale, scale=scale)

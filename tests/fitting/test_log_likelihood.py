@@ -7,7 +7,7 @@ from scipy import stats
 import jaxdiff as jd
 
 from ..conftest import quickly_jitted
-from ..filters.helpers import cir_path
+from ..filters.helpers import UserCIR, cir_path
 
 Y = np.array([0.1, 0.5, 0.3, -0.2, 0.4])
 STATIONARY = jd.Likelihood(initial="stationary")
@@ -44,7 +44,8 @@ def test_the_first_state_is_flat_unless_the_method_says_otherwise():
     assert linear([0.3, 0.5], None) == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_nonlinear_model_has_its_value_and_gradient_under_jit():
+@pytest.mark.parametrize(("model", "error"), [(UserCIR, 0.005), (jd.CIR, 1e-8)])
+def test_a_nonlinear_model_has_its_value_and_gradient_under_jit(model, error):
     x = cir_path(1.2, 0.5, 200, np.random.default_rng(0))
 
     def exact(rate, mean, sigma):
@@ -53,16 +54,16 @@ def test_a_nonlinear_model_has_its_value_and_gradient_under_jit():
         return stats.ncx2.logpdf(x[1:], 4 * rate * mean / sigma**2, centre, scale=scale).sum()
 
     def found(values):
-        return jd.log_likelihood(jd.CIR(*values), x, dt=0.5, noise=None)
+        return jd.log_likelihood(model(*values), x, dt=0.5, noise=None)
 
     values = np.array([0.9, 1.1, 1.3])
     traced = quickly_jitted(jax.value_and_grad(found))
     value, gradient = traced(values)
-    assert [value, found(values)] == pytest.approx([exact(*values)] * 2, abs=0.005)
+    assert [value, found(values)] == pytest.approx([exact(*values)] * 2, abs=error)
     slopes = [(exact(*values + h) - exact(*values - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
     assert np.array(gradient) == pytest.approx(slopes, abs=0.02)
     assert jnp.isnan(traced(values * [1, 1, -1])[0])
-    assert jd.log_likelihood(jd.CIR(*values), -x, dt=0.5, noise=None) == -np.inf
+    assert jd.log_likelihood(model(*values), -x, dt=0.5, noise=None) == -np.inf
 
 
 @pytest.mark.parametrize("sd", [0.25, 1e-3])

@@ -48,9 +48,8 @@ class ContrastCriterion(Criterion):
     def placed(self, resolution: Resolution, z: Vectors, active: Mask) -> Self:
         if self.reading is None or self.reading.nodes.resolution != resolution:
             together = _TOGETHER if resolution == self.method.resolutions[0] else 1
-            self = self._replace(
-                reading=_read(active, together, self.problem, self.method, resolution)
-            )
+            reading = _read(active, together, self.problem, self.method, resolution)
+            self = self._replace(reading=reading)
         if not self.problem.space.is_noise.any():
             return self
         fixed = self._run(_instruments, z, active)
@@ -70,9 +69,8 @@ class ContrastCriterion(Criterion):
     def _run(self, program: Any, z: Vectors, active: Mask) -> Any:
         # Few members need a finer resolution, so there each runs alone.
         together = _TOGETHER if self.reading.nodes.resolution == self.method.resolutions[0] else 1
-        return on_host(
-            program(active, together, self.problem, self.method.transition, self.reading, z)
-        )
+        known = self.problem, self.method.transition, self.reading
+        return on_host(program(active, together, *known, z))
 
     def value(self, z: Vectors, active: Mask) -> Float[Array, " members"]:
         return self._run(_value, z, active)
@@ -90,9 +88,8 @@ class ContrastCriterion(Criterion):
         report, diverges = on_host(self.reading[2:4])
         status = first_fault({Status.NO_CONTRAST: diverges, Status.UNRESOLVED: coarse})
         finer = [r for r in self.method.resolutions if r.cost > self.reading.nodes.resolution.cost]
-        return Assessment(information, status, report), dict.fromkeys(
-            finer[:1], active & coarse & ~diverges
-        )
+        further = dict.fromkeys(finer[:1], active & coarse & ~diverges)
+        return Assessment(information, status, report), further
 
     def hansen(self, active: Mask) -> tuple[Array, Array, Array]:
         """Hansen's test of the model at the start."""
@@ -136,9 +133,8 @@ def _value(problem: Problem, transition: Any, reading: _Reading, z: Array) -> Ar
 
 @for_active
 def _local(problem: Problem, transition: Any, reading: _Reading, z: Array) -> tuple:
-    return tuple(
-        problem.series.count * part for part in _loss(problem, transition, reading).local(z)
-    )
+    found = _loss(problem, transition, reading).local(z)
+    return tuple(problem.series.count * part for part in found)
 
 
 @for_active
@@ -149,9 +145,8 @@ def _information(
     count, found = problem.series.count, _loss(problem, transition, reading).curvature(z)
     # Forced, since a gross numerical error can itself make the Hessian indefinite.
     inverse = solve_positive(found.hessian, jnp.eye(len(z)), force=True)
-    shifts = (
-        inverse @ found.pushes / jnp.sqrt(jnp.diag(inverse @ found.gradient_cov @ inverse))[:, None]
-    )
+    errors = jnp.sqrt(jnp.diag(inverse @ found.gradient_cov @ inverse))
+    shifts = inverse @ found.pushes / errors[:, None]
     value, gradient, stand_in, hessian = (count * part for part in found[:4])
     variance, coarse = count**2 * found.gradient_cov, (jnp.abs(shifts) > _TOLERATED_SHIFT).any()
     return Information(value, gradient, stand_in, hessian, variance, jnp.ones(())), coarse

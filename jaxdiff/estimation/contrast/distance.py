@@ -59,9 +59,8 @@ class Distance(NamedTuple):
     joint: Field
 
     def _between(self, psi: Field, mass: Array, joint: Field) -> Float[Array, ""]:
-        return (
-            self.comparison.nodes.weights * (jnp.conj(psi) * (mass * psi - 2 * joint)).real
-        ).sum()
+        integrand = (jnp.conj(psi) * (mass * psi - 2 * joint)).real
+        return (self.comparison.nodes.weights * integrand).sum()
 
     def loss(self, z: Vector) -> Float[Array, ""]:
         return self._between(self.comparison.predicted(z).value, self.mass, self.joint)
@@ -96,9 +95,8 @@ class Distance(NamedTuple):
 
 
 def flat_real(fields: Complex[Array, "count ..."]) -> Float[Array, "count entries"]:
-    return jnp.concatenate(
-        [part.reshape(len(fields), -1) for part in (fields.real, fields.imag)], 1
-    )
+    rows = fields.reshape(len(fields), -1)
+    return jnp.concatenate([rows.real, rows.imag], axis=1)
 
 
 def with_slopes(function: Any, z: Vector) -> tuple[Any, Any]:

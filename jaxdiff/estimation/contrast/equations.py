@@ -75,12 +75,7 @@ def by_lag(
 
 
 def spread(
-    comparison: Comparison,
-    z: Vector,
-    psi: Field,
-    instruments: Instruments,
-    *,
-    each_lag: bool = False,
+    comparison: Comparison, z: Vector, psi: Field, instruments: Instruments, each_lag: bool = False
 ) -> Float[Array, "equations equations"]:
     """The covariance of the instruments' equations, or of each lag's share of them."""
 

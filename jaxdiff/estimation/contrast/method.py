@@ -1,6 +1,5 @@
 """`Contrast`: the choices that a user may make, and how they become a criterion."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -160,42 +159,25 @@ class Contrast(Method):
         pilot, series = problem.pilot, problem.series
         lags = tuning.choose_lags(problem) if self.lags is None else jnp.asarray(self.lags)
         times = lags * series.dt
-        weights = (
-            tuning.choose_weights(pilot, lags, series.dt) if self.weights is None else self.weights
-        )
+        weights = self.weights
+        if weights is None:
+            weights = tuning.choose_weights(pilot, lags, series.dt)
         bandwidth, diverges = self.bandwidth, jnp.array(False)
         if bandwidth is None:
             bandwidth = tuning.choose_bandwidth(pilot, times, self.resistant)
         else:
-            diverges = tuning.diverges(
-                pilot, problem.space.unpack(problem.start)[1], times, bandwidth
-            )
+            noise = problem.space.unpack(problem.start)[1]
+            diverges = tuning.diverges(pilot, noise, times, bandwidth)
         if problem.space.is_noise.any():
             weights = jnp.ones(len(lags)) / len(lags)  # the equations weigh themselves
-        nodes, window = tuning.place_nodes(
-            problem,
-            lags,
-            weights,
-            bandwidth,
-            self.window if self._flat else None,
-            resolution,
-            self._smooth,
-        )
-        report = self._with(
-            transition=self.transition.settled(resolution.grid),
-            lags=lags,
-            bandwidth=bandwidth,
-            window=window,
-            weights=weights,
-        )
-        return nodes, report, diverges
+        asked = lags, weights, bandwidth, self.window if self._flat else None
+        nodes, window = tuning.place_nodes(problem, *asked, resolution, self._smooth)
+        report = self._with(lags=lags, bandwidth=bandwidth, window=window, weights=weights)
+        return nodes, report._with(transition=self.transition.settled(resolution.grid)), diverges
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
-        for field in dataclasses.fields(self):
-            object.__setattr__(
-                changed, field.name, changes.get(field.name, getattr(self, field.name))
-            )
+        vars(changed).update(vars(self) | changes)
         return changed
 
 

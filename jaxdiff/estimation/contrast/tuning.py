@@ -7,6 +7,7 @@ import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, Int
 
+from ...models.domain import SIDES
 from ...numerics.record import Record, static
 from ...observations import Noise
 from ...transitions.base import Frequencies
@@ -168,12 +169,11 @@ def _window(problem: Problem, asked: Array | None, states: int) -> tuple[Array, 
     most = jnp.sqrt(pilot.variogram(pilot.shortest) / 2) if problem.space.is_noise.any() else noise
     # Edges sharper than the nodes would alias. A flat window needs room for softer ones.
     edge = jnp.maximum(_EDGE * most, length / (states - 8 if asked is None else states / 1.5 - 16))
-    outward = np.array([-1.0, 1.0])
     extremes = jnp.array([pilot.low, pilot.high])
     if asked is None:
-        window = extremes + outward * (edge - _EDGE * most - jnp.minimum(most, length / 4))
+        window = extremes + SIDES * (edge - _EDGE * most - jnp.minimum(most, length / 4))
     else:
-        window = jnp.clip(asked, *(extremes + 5 * outward * edge))
+        window = jnp.clip(asked, *(extremes + 5 * SIDES * edge))
     # Deconvolution reads the transition a little beyond the window, so that must be inside.
     room = jnp.minimum(2 * _EDGE * noise, jnp.diff(support.ends)[0] / 3)
     window = jnp.where(noise > 0, support.clip(window, room), window)

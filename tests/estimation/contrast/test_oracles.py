@@ -10,8 +10,9 @@ from scipy import optimize, stats
 import jaxdiff as jd
 from jaxdiff.estimation.contrast.spectrum import deconvolve, empirical_moments, spectrum_of
 from jaxdiff.estimation.contrast.tuning import Nodes, Resolution
-from jaxdiff.estimation.plan import ONE, make_plan
+from jaxdiff.estimation.plan import make_plan
 from jaxdiff.numerics.batching import broadcast, take
+from jaxdiff.numerics.optimise import ONE
 from jaxdiff.series import as_series
 
 from ...conftest import quickly_jitted

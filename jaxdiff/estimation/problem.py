@@ -63,8 +63,8 @@ class Problem(Record):
             estimate = estimate + faint * (space.is_level & (estimate == 0))
         powers = space.origin
         if space.names:
-            known = frozen((Misfit(space, model, curves), noise, pilot))
-            found, powers, ends = started(*known, sound, estimate)
+            misfit = frozen(Misfit(space, model, curves))
+            found, powers, ends = started(misfit, frozen(noise), frozen(pilot), sound, estimate)
             space = space._replace(origin=found.origin, scale=found.scale)
         faults |= model_faults(space, noise, ends, series, pilot, outlier_share)
         return cls(space, model, noise, series, pilot, curves, ends, powers, first_fault(faults))

@@ -174,7 +174,7 @@ def _rule(
     smooth = ~series.mask | (system.observation is None or system.observation.is_smooth)
 
     def block(rows: Array) -> Nodes:
-        return rule(lamperti, walls, *at_rows((windows, smooth), rows), size, depth)
+        return rule(lamperti, walls, at_rows(windows, rows), at_rows(smooth, rows), size, depth)
 
     return map_blocks(block, series, _BLOCK)
 

@@ -37,9 +37,9 @@ _FOR_ONE = {
 _HASTY = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
 # Numbers in its arguments, or multiplications in a call, beyond which haste does not pay.
 _LARGE, _HEAVY = 2**20, 2e7
-# The share of its compilation time that a program must have run for, to be worth optimising. A
-# spare core does that work, but a process that ends must wait for it.
-_PATIENCE = 0.5
+# A process that ends must wait for the optimiser, so a short script is spared it: it begins after
+# so many seconds of unoptimised running, on programs that have run for a share of their `effort`.
+_GRACE, _PATIENCE = 3.0, 0.5
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA releases Python's lock, so tracing goes on meanwhile
 _OPTIMISING = threading.Lock()
@@ -93,6 +93,8 @@ def _holds_array(kind: Any) -> bool:
 class Program:
     """While it is unoptimised, `effort` is the seconds that it took to compile."""
 
+    hasty_seconds = 0.0  # for which all programs have run unoptimised
+
     def __init__(
         self,
         function: Callable,
@@ -129,10 +131,11 @@ class Program:
         """Start whatever compilation is due. One thread at a time may call it."""
         heavy = self.is_large or work > _HEAVY
         is_new = self.executable is None and self.compiling is None
+        is_due = self.payoff > _PATIENCE and Program.hasty_seconds > _GRACE
         if is_new or (heavy and self.effort and not self.is_queued):
             lowered, self.executable, self.effort = self._lowered(), None, None
             self.compiling = _COMPILERS.submit(self._compile, lowered, heavy)
-        elif self.effort and self.payoff > _PATIENCE and not self.is_queued:
+        elif self.effort and is_due and not self.is_queued:
             self.lowered, self.is_queued = self._lowered(), True
             _WAITING.append(self)
             threading.Thread(target=_optimise_the_busiest).start()
@@ -143,7 +146,9 @@ class Program:
         began, outputs = time.perf_counter(), executable(*arrays)
         if effort := self.effort:
             jax.block_until_ready(outputs)
-            self.payoff += (time.perf_counter() - began) / effort
+            seconds = time.perf_counter() - began
+            self.payoff += seconds / effort
+            Program.hasty_seconds += seconds
         return outputs
 
     def promise(self, arrays: list[Any]) -> list[Any]:

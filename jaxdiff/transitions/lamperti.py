@@ -131,4 +131,5 @@ class Lamperti(NamedTuple):
     def at(self, line: Values) -> Sites:
         columns, structure = jax.tree.flatten(self.edges)
         position = jnp.clip(self.table.mesh.position(line), MARGIN, self.table.mesh.cells - MARGIN)
-        return structure.unflatten([line, *interpolate(jnp.stack(columns[1:], axis=1), position)])
+        found = interpolate(jnp.stack(columns[1:], axis=1), position)
+        return jax.tree.unflatten(structure, [line, *found])

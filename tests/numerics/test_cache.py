@@ -213,7 +213,7 @@ def test_a_hasty_program_is_optimised_after_its_patience(compilations, monkeypat
     ticks = iter(np.cumsum([0, 1] * 11))  # 1 s to compile, and 1 s for each run
     with monkeypatch.context() as patch:
         patch.setattr(program, "time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
-        patch.setattr(program, "_PATIENCE", 2.5)
+        patch.setattr(program.Program, "hasty_seconds", program._GRACE - 2.5)
         for _ in range(3):
             check()
         assert compilations == [False]

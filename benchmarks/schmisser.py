@@ -53,7 +53,7 @@ def noisy_series(model, block_length, blocks, key):
 
 def block_means(y, dt, noise, **options):
     law, tail_ratio = NOISES[noise]
-    method = jd.BlockMeans(tail_ratio=tail_ratio, **options.pop("method", {}))
+    method = jd.BlockMeans(round(dt**-0.5), tail_ratio=tail_ratio, **options.pop("method", {}))
     return jd.fit_nonparametric(y, dt=dt, noise=law, method=method, **options)
 
 

@@ -18,6 +18,8 @@ from .numerics.tracing import array_module, is_traced
 from .observations import Noise
 from .observations.additive import Additive
 from .precision import require_x64
+from .series.clock import Clock, as_times
+from .series.dates import SECONDS, TEMPORAL, in_seconds, unit_name
 from .status import Status
 
 _STEP_WORK = 1000  # about the multiplications in a step
@@ -44,8 +46,9 @@ def simulate(
     *,
     key: PRNGKeyArray,
     n: int | None = None,
-    dt: ArrayLike | None = None,
-    times: ArrayLike | None = None,
+    dt: Any = None,
+    times: Any = None,
+    time_unit: str | None = None,
     x0: ArrayLike | None = None,
     paths: int | None = None,
 ) -> Path:
@@ -62,10 +65,12 @@ def simulate(
         n: The number of observations.
         dt: The time between them.
         times: The observation times, in place of `n` and `dt`.
+        time_unit: The unit of the model's rates, if `dt` or `times` are durations or dates. Its
+            default is that of `fit`.
         x0: The first state, or one for each path. By default, drawn from the stationary law.
         paths: The number of independent paths, which adds a leading axis to `x` and `y`.
     """
-    t = observation_times(n, dt, times)
+    t = observation_times(n, dt, times, time_unit)
     _check_arguments(model, noise, x0)
     start = None if x0 is None else array_module(x0).asarray(x0, dtype=float)
     if paths is not None and operator.index(paths) < 1:
@@ -80,17 +85,21 @@ def simulate(
     return Path(t, x, y)
 
 
-def observation_times(n: int | None, dt: Any, times: Any) -> Float[Array, " n"]:
+def observation_times(n: int | None, dt: Any, times: Any, unit: str | None) -> Float[Array, " n"]:
     xp = array_module(dt, times)
     if times is None and n is not None and dt is not None:
         if operator.index(n) < 1:
             raise ValueError(f"n = {n}: ask for at least one observation.")
-        if xp is np and not 0 < dt < np.inf:
-            raise ValueError(f"dt = {dt}. {Status.BAD_TIMES.advice}")
+        clock = Clock.ticking(dt, None, strict=True)
         require_memory(n, 48, "observations")
-        return xp.arange(n) * xp.asarray(dt, dtype=float)
+        return xp.arange(n) * (
+            clock.dt / SECONDS[unit_name(unit, clock.dt)] if clock.dated else clock.dt
+        )
     if times is None or n is not None or dt is not None:
         raise ValueError("Give either `n` and `dt`, or `times`.")
+    if np.ndim(times) == 1 and isinstance(times := as_times(times), TEMPORAL):
+        seconds = in_seconds(times)[0]
+        times = seconds / SECONDS[unit_name(unit, np.ptp(seconds) / max(len(seconds) - 1, 1))]
     times = xp.asarray(times, dtype=float)
     if times.ndim != 1 or times.size == 0:
         raise ValueError(f"`times` has shape {times.shape}. Give a list of one or more times.")

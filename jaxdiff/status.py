@@ -26,11 +26,18 @@ class Status(enum.IntEnum):
     BAD_TIMES = 12
     BAD_PARAMETER = 13
     TOO_NOISY = 14
+    WILD_ROWS = 15
+    MISSING_CODE = 16
 
     @property
     def converged(self) -> bool:
         """Whether the estimates and their intervals can be used."""
         return self <= Status.WEAK_NOISE
+
+    @property
+    def is_error(self) -> bool:
+        """Whether a single fit raises, having nothing to return."""
+        return self >= Status.BAD_START and self != Status.WILD_ROWS
 
     @property
     def advice(self) -> str:
@@ -98,5 +105,14 @@ _ADVICE = {
     Status.TOO_NOISY: (
         "The given noise level is more than the whole spread of the series. Check that it is a "
         "standard deviation in the series' units, or leave it out to have it estimated."
+    ),
+    Status.WILD_ROWS: (
+        "The series leaps away and straight back in a few rows, which decide the estimates. If "
+        "they are faulty readings, replace them with NaN; or allow for such errors with "
+        "noise=StudentT(df=4) or method=Contrast(resistant=True)."
+    ),
+    Status.MISSING_CODE: (
+        "One value lies far from all the others and looks like a code for 'missing'. Replace it "
+        "with NaN."
     ),
 }

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -59,3 +60,14 @@ def test_bad_arguments(arguments, error, message):
         jd.simulate(
             **{"model": jd.CIR(1, 1, 1), "key": KEY, "n": 10, "dt": 1.0, "x0": 1.0} | arguments
         )
+
+
+def test_durations_and_dates_are_read_in_the_unit_of_time():
+    model, key = jd.OrnsteinUhlenbeck(1.0, 0.0, 1.0), jax.random.key(0)
+    expected = jd.simulate(model, n=5, dt=0.25, key=key).x
+    for timing in (
+        {"n": 5, "dt": "6h"},
+        {"n": 5, "dt": np.timedelta64(15, "s"), "time_unit": "minute"},
+        {"times": pd.date_range("2020", periods=5, freq="QS")},
+    ):
+        np.testing.assert_allclose(jd.simulate(model, key=key, **timing).x, expected)

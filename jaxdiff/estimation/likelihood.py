@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..numerics.optimise import Mask
-from ..numerics.tracing import is_traced
+from ..numerics.tracing import array_module, is_traced
 from ..series import Series
 from ..transitions import Exact, Transition
 from .findings import Findings
@@ -17,7 +17,8 @@ from .parameters import ParameterSpace
 from .problem import Problem
 from .refining import NegativeLoglik
 
-_EXACT = Exact()
+EXACT = 1e-7  # of the data's spread: the noise that stands in for none
+_TRUE = Exact()
 _FIRST_STATES = "flat law (conditional on the first observation)", "stationary law"
 
 
@@ -37,7 +38,7 @@ class Likelihood(Method):
         found: On a fit's `method`, what was chosen and measured: see `Findings`.
     """
 
-    transition: Transition = _EXACT
+    transition: Transition = _TRUE
     _: dataclasses.KW_ONLY
     initial: Literal["stationary", "flat"] | None = eqx.field(default=None, static=True)
     found: Findings | None = None
@@ -87,6 +88,11 @@ class Likelihood(Method):
                 "Two observations at the same time differ, which takes noise. Fit with "
                 "noise=Gaussian(), or keep one observation for each time."
             )
+        if "y_sd" in series.inputs:
+            xp = array_module(series)
+            least = EXACT * xp.nanstd(series.y, axis=-1, keepdims=True)
+            y_sd = xp.where(series.inputs["y_sd"] == 0, least, series.inputs["y_sd"])
+            series = series._replace(inputs=series.inputs | {"y_sd": y_sd})
         return self, series
 
     def criterion(self, problem: Problem, active: Mask) -> NegativeLoglik:

@@ -12,10 +12,11 @@ from jaxtyping import ArrayLike
 from ..models import Diffusion
 from ..numerics.batching import broadcast, chunk_size, take
 from ..numerics.optimise import ONE, Mask
-from ..numerics.tracing import on_host
+from ..numerics.tracing import array_module, is_traced, on_host, possibly
 from ..observations import Gaussian, Noise
 from ..precision import require_x64
 from ..series import Series
+from ..series.wild import WILD, wild_rows
 from ..status import Status
 from .likelihood import Likelihood
 from .method import Criterion, Method
@@ -63,6 +64,23 @@ class Plan(NamedTuple):
     def solve_each(self, series: Series, active: Mask) -> Solution:
         if self.optimizer is not None and len(active) > 1:
             return eqx.filter_vmap(self.solve)(series)
+        found = self._solved(series, active)
+        if self.method.outlier_share or getattr(self.space.template[1], "has_outliers", False):
+            return found
+        wild = wild_rows(series, WILD)
+        doubtful = active & wild.any(1) & (found.code <= Status.BAD_START)
+        if not possibly(doubtful):
+            return found
+        # A caller's program would hold a second fit for all, so there the rows alone decide.
+        if not is_traced(doubtful):
+            clean = self._solved(series._replace(y=np.where(wild, np.nan, series.y)), doubtful)
+            errors = np.sqrt(clean.cov.diagonal(0, 1, 2))
+            errors = np.where(np.isnan(errors), clean.edge_se[:, None] ** 0.5, errors)
+            doubtful &= ~(found.converged & (abs(found.estimate - clean.estimate) < errors).all(1))
+        code = array_module(doubtful).where(doubtful, int(Status.WILD_ROWS), found.code)
+        return dataclasses.replace(found, code=code)
+
+    def _solved(self, series: Series, active: Mask) -> Solution:
         criterion = self.criterion(series, active)
         problem, asked = criterion.problem, broadcast(self.method, len(active))
         outcome = search(criterion, active & (problem.fault == Status.CONVERGED), self.optimizer)

@@ -11,6 +11,7 @@ from ..models.domain import clearance
 from ..numerics.compiling import for_each
 from ..numerics.tracing import array_module, is_traced, on_host
 from ..series import Series
+from ..series.wild import listed, missing_code
 from ..status import Status
 from .parameters import ParameterSpace
 from .pilot import Pilot
@@ -27,10 +28,24 @@ def first_fault(faults: dict[Status, Any]) -> Int[Array, ""]:
 
 def raise_on_fault(code: Any) -> None:
     """Outside tracing, input that cannot be fitted is an error."""
-    if not is_traced(code) and code >= Status.BAD_START:
+    if not is_traced(code) and Status(int(code)).is_error:
         raise ValueError(Status(int(code)).advice)
 
 
+def screen(space: ParameterSpace, series: Series, ignored: tuple[Status, ...] = ()) -> Any:
+    """The status of a single series, which outside tracing is raised if it is a fault."""
+    faults = series_faults(space, series)
+    code = first_fault({status: faults[status] for status in faults if status not in ignored})
+    if not is_traced(code) and code == Status.MISSING_CODE:
+        rows = np.flatnonzero(series.y == (value := missing_code(series)))
+        raise ValueError(
+            f"{Status.MISSING_CODE.advice} It is {value:g}, in {listed(series, rows)}."
+        )
+    raise_on_fault(code)
+    return code
+
+
+@np.errstate(invalid="ignore")
 def series_faults(space: ParameterSpace, series: Series) -> dict[Status, Any]:
     """Faults plain from the data alone."""
     xp, gaps = array_module(series), series.dt[..., None] if series.steps is None else series.steps
@@ -43,6 +58,7 @@ def series_faults(space: ParameterSpace, series: Series) -> dict[Status, Any]:
         Status.NOT_FINITE: xp.isinf(series.y).any(-1),
         Status.TOO_SHORT: (series.mask & ~series.from_first_observations().first).sum(-1) < needed,
         Status.CONSTANT: low == high,
+        Status.MISSING_CODE: ~xp.isnan(missing_code(series)),
     }
 
 

@@ -16,6 +16,7 @@ from ..numerics.sandwich import sandwich
 from ..numerics.tracing import array_module, on_host, select
 from ..observations import Noise
 from ..series import Series
+from ..series.wild import WILD, listed, wild_rows
 from ..status import Status, statuses
 from .method import Information, Method
 from .parameters import ParameterSpace
@@ -132,6 +133,9 @@ class Solution(eqx.Module):
     def advice(self) -> str:
         """What the status of a single fit means, and what to do about it."""
         culprits = f" Undetermined: {', '.join(self.unidentified)}." if self.unidentified else ""
+        if self.code == Status.WILD_ROWS and self.series is not None:
+            rows = np.flatnonzero(wild_rows(self.series, WILD))
+            culprits = f" See {listed(self.series, rows)}."
         return Status(int(self.code)).advice + culprits
 
     @property

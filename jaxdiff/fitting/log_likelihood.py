@@ -7,11 +7,11 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..estimation.likelihood import Likelihood
+from ..estimation.likelihood import EXACT, Likelihood
 from ..estimation.parameters import NOISE_SD
 from ..estimation.plan import ESTIMATED_GAUSSIAN, make_plan
 from ..estimation.problem import Problem
-from ..estimation.screening import first_fault, raise_on_fault, series_faults
+from ..estimation.screening import screen
 from ..models import Diffusion
 from ..models.domain import clearance
 from ..numerics.batching import broadcast
@@ -20,8 +20,6 @@ from ..numerics.tracing import array_module
 from ..observations import Noise
 from ..series import read_series
 from ..status import Status
-
-_FAINT = 1e-7  # of the data's spread: the noise that stands in for a level estimated at zero
 
 
 @np.errstate(all="ignore")
@@ -69,16 +67,12 @@ def log_likelihood(
             "The log-likelihood needs the noise's values. Give them, as in noise=Gaussian(sd=0.1), "
             "or pass noise=None for exact observations."
         )
-    faults = series_faults(plan.space, series)
-    fault = first_fault(
-        {status: faults[status] for status in (Status.BAD_TIMES, Status.NOT_FINITE)}
-    )
-    raise_on_fault(fault)
+    fault = screen(plan.space, series, ignored=(Status.TOO_SHORT, Status.CONSTANT))
 
     space, xp = plan.space.held(), array_module(plan, series)
     if any(slot.name == NOISE_SD for slot in space.slots):
         level = space.template[1].sd  # type: ignore[union-attr]
-        level = xp.where(level == 0, _FAINT * xp.nanstd(series.y), level)
+        level = xp.where(level == 0, EXACT * xp.nanstd(series.y), level)
         space = eqx.tree_at(lambda space: space.template[1].sd, space, level)
     problem = Problem.of(broadcast(space, 1), broadcast(series, 1), ONE)
     valid = (fault == Status.CONVERGED) & problem.space.is_valid

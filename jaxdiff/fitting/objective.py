@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from ..estimation.method import Criterion, Method
 from ..estimation.parameters import ParameterSpace
 from ..estimation.plan import ESTIMATED_GAUSSIAN, make_plan
-from ..estimation.screening import first_fault, raise_on_fault, series_faults
+from ..estimation.screening import raise_on_fault, screen
 from ..estimation.search import descend
 from ..estimation.solution import Solution
 from ..models import Diffusion
@@ -101,7 +101,7 @@ def objective(
     series, labels = read_series(y, dt=dt, times=times, y_sd=y_sd, time_unit=time_unit)
     plan, arranged = make_plan(model, series, noise, method, fixed, None, cov)
     plan.method.check_has_loss(plan.space)
-    raise_on_fault(first_fault(series_faults(plan.space, arranged)))
+    screen(plan.space, arranged)
     criterion = plan.criterion(broadcast(arranged, 1))
     raise_on_fault(criterion.problem.fault[0])
     with np.errstate(all="ignore"):

@@ -41,7 +41,7 @@ class _Axis(NamedTuple):
 
 
 def plot_series(
-    fit: Solution, labels: Labels, horizon: float | None, level: float, ax: "Axes | None"
+    fit: Solution, labels: Labels, horizon: Any, level: float, ax: "Axes | None"
 ) -> "Axes":
     series, axes = fit.data, _time_axes(fit, labels)
     paths, smoothed = list(zip(axes, series.paths, strict=True)), states.states(fit, level)
@@ -49,6 +49,7 @@ def plot_series(
     hidden = [_ribbon(axis.rows, smoothed, rows) for axis, rows in paths]
     if horizon is None:
         horizon = 0.1 * float(series.dt * series.length) if len(axes) == 1 else 0.0
+    horizon = labels.durations(horizon, "horizon").item()
     if not 0 <= horizon < np.inf:
         raise ValueError(f"horizon = {horizon}: give a length of time, or zero for no forecast.")
     forecasts = []

@@ -130,7 +130,7 @@ class Fit(Solution):
         self,
         steps: int | None = None,
         *,
-        horizons: ArrayLike | None = None,
+        horizons: Any = None,
         level: float = 0.95,
         observed: bool = False,
     ) -> pd.DataFrame:
@@ -138,7 +138,8 @@ class Fit(Solution):
 
         Args:
             steps: How many of the series' own steps to look ahead.
-            horizons: Increasing times after the last row, in place of `steps`.
+            horizons: Increasing times after the last row, in place of `steps`: numbers,
+                durations or dates.
             level: The probability between `low` and `high`.
             observed: Whether to forecast the observation, noise included.
         """
@@ -180,14 +181,12 @@ class Fit(Solution):
         """The mean time for the state to first reach `target`; infinite if it may never do so."""
         return derived.first_passage_time(self._single, target, start, level)
 
-    def plot(
-        self, horizon: float | None = None, *, level: float = 0.95, ax: "Axes | None" = None
-    ) -> "Axes":
+    def plot(self, horizon: Any = None, *, level: float = 0.95, ax: "Axes | None" = None) -> "Axes":
         """The data, the smoothed state, and a forecast.
 
         Args:
-            horizon: How far to forecast, in the unit of time. By default, a tenth of a single
-                series' span; zero for no forecast.
+            horizon: How far to forecast, as a number, a duration or a date. By default, a tenth of
+                a single series' span; zero for no forecast.
             level: The bands' probability.
             ax: The axes to draw on, in place of a new figure.
         """

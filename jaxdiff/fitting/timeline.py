@@ -29,8 +29,10 @@ def forecast(
         if not isinstance(steps, int | np.integer) or operator.index(steps) < 1:
             raise ValueError(f"steps = {steps}: give a whole number from 1, or use `horizons`.")
         horizons = float(fit.data.dt) * np.arange(1, steps + 1)
-    bands = hidden.forecast(fit, horizons, level, observed=observed)
-    index = pd.Index(np.atleast_1d(horizons), name="horizon")
+    bands = hidden.forecast(fit, labels.durations(horizons, "horizons"), level, observed=observed)
+    index = pd.Index(
+        horizons if isinstance(horizons, pd.Index) else np.atleast_1d(horizons), name="horizon"
+    )
     return _joined([pd.DataFrame(band._asdict(), index) for band in bands], labels)
 
 
@@ -46,4 +48,5 @@ def _joined(tables: list[pd.DataFrame], labels: Labels) -> pd.DataFrame:
     """Pooled paths become an outer level."""
     if len(tables) == 1:
         return tables[0]
-    return pd.concat(tables, keys=labels.keys(len(tables)), names=["series"])
+    joined = pd.concat(tables, keys=range(len(tables)), names=["series"])
+    return joined.set_axis(joined.index.set_levels([labels.keys(len(tables))], level=[0]))

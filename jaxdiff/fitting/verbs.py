@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike
 
 from ..estimation.method import Method
 from ..estimation.plan import ESTIMATED_GAUSSIAN, Plan, make_plan
-from ..estimation.screening import first_fault, raise_on_fault, series_faults
+from ..estimation.screening import raise_on_fault, screen
 from ..estimation.solution import Solution
 from ..models import Diffusion
 from ..numerics.batching import (
@@ -72,13 +72,13 @@ def fit(
     """
     series, labels = read_series(y, dt=dt, times=times, y_sd=y_sd, time_unit=time_unit)
     plan, arranged = make_plan(model, series, noise, method, fixed, optimizer, cov)
-    raise_on_fault(first_fault(series_faults(plan.space, arranged)))
+    screen(plan.space, arranged)
     require_memory(arranged.y.size, plan.method.footprint(plan.space, 2**24) >> 24, "observations")
-    result = plan.solve(arranged)
+    result = Fit.around(plan.solve(arranged), series, labels)
     raise_on_fault(result.code)
     if not is_traced(result.code) and not result.converged:
         warnings.warn(result.advice, ConvergenceWarning, stacklevel=2)
-    return Fit.around(result, series, labels)
+    return result
 
 
 def fit_each(

@@ -14,6 +14,7 @@ from ..numerics.splines import bspline_basis, refinement
 from .blocks import Blocks, Observations, average
 from .chunks import WIDTH, over_chunks
 from .curve import Curve, Curves, Spaces
+from .width import emergence
 
 _CHUNK = 1024
 _LONGEST_STEP = 4  # in typical steps; over a longer one the lagged block says little of the state
@@ -27,8 +28,8 @@ class BlockMeans(eqx.Module):
     noise, and its σ² may be negative.
 
     Args:
-        size: Observations in a block. By default the theorem's, which depends on the unit of
-            time: dt^(-1/2) for Theorem 2 and dt^(-2/3) for Theorem 3.
+        size: Observations in a block. By default the theorem's: r^(1/2) for Theorem 2 and r^(2/3)
+            for Theorem 3, where r is the noise's variance over that of one step.
         degree: Of the splines, from 0 to 3.
         theorem: Whose penalty and block size to use: 2, for sub-Gaussian noise, or 3, for any.
         kappa: The penalty's constant.
@@ -36,7 +37,8 @@ class BlockMeans(eqx.Module):
             uniform and 2.5 for Laplace.
         max_level: The finest space has 2^max_level intervals.
         corrected: Use the exact factor for a finite block in place of 3/2, and an estimate of
-            the noise variance that is free of diffusion. `False` is the paper as printed.
+            the noise variance that is free of diffusion; and leave out wild rows. `False` is the
+            paper as printed, in which r is 1 / dt.
     """
 
     size: int | None = eqx.field(static=True, default=None)
@@ -60,7 +62,9 @@ class BlockMeans(eqx.Module):
     def estimate(
         self, data: Observations, noise_variance: Array | None, interval: Array | None
     ) -> Curves:
-        size = data.typical_gap() ** (-1 / 2 if self.theorem == 2 else -2 / 3)
+        # The theorems give it in units in which σ and the noise are about one.
+        size = emergence(data) / 2 if self.corrected else data.typical_gap() ** -0.5
+        size **= 1 if self.theorem == 2 else 4 / 3
         size = jnp.clip(jnp.round(self.size or size), 1, len(data.rows)).astype(jnp.int32)
         if noise_variance is None:
             noise_variance = self._noise_variance(data)
@@ -102,7 +106,6 @@ class BlockMeans(eqx.Module):
             size=size,
             sample=sample,
             steps=sums.inside,
-            spikes=jnp.zeros((), int),
             converged=jnp.isfinite(best).all(),
             spaces=Spaces(basis, coefficients[1], dimension, contrast[1], penalty[1], chosen[1]),
         )

@@ -4,7 +4,6 @@ How many blocks there are depends on the data, so their arrays keep the length o
 only the first `total` entries count. `over_chunks` then does work for those entries alone.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -71,15 +70,6 @@ class Observations(Record):
     def typical_gap(self) -> Float[Array, ""]:
         return _typical(self.gap(spread_evenly(self.total)))
 
-    def without(self, dropped: Callable[[Array], Array]) -> "Observations":
-        """All but those at whose index `dropped` is true."""
-        rows, total = _compact(
-            lambda index: ~dropped(index) & (index < self.total),
-            lambda index: self.rows[index],
-            len(self.rows),
-        )
-        return Observations(self.y, self.paths, self.dt, self.clock, rows, total)
-
 
 class Blocks(Record):
     """A division of the observations into blocks: where each starts, and its sum."""
@@ -119,7 +109,12 @@ class Blocks(Record):
 def observed(series: Series) -> Observations:
     """Drop the missing values and the padding."""
     y = series.y
-    rows, total = _compact(lambda index: ~jnp.isnan(y[index]), lambda index: index, len(y))
+
+    def record(rows: Array, index: Array, seen: Array, rank: Array) -> Array:
+        return rows.at[jnp.where(seen, rank, len(y))].set(index, mode="drop")
+
+    blank = jnp.zeros(len(y), jnp.int32)
+    total, rows = enumerate_flags(lambda index: ~jnp.isnan(y[index]), record, blank, len(y))
     clock = None if series.steps is None else series.clock
     return Observations(y, series.path, series.dt, clock, rows, total)
 
@@ -153,16 +148,6 @@ def spread_evenly(total: Int[Array, "..."], size: int = _SAMPLE) -> Int[Array, "
     """Indices of a sample from `total` entries, for statistics that need not be precise."""
     # The golden-ratio sequence cannot fall in step with a periodic sampling scheme.
     return jnp.floor(jnp.arange(size) * 0.6180339887498949 % 1 * total).astype(jnp.int32)
-
-
-def _compact(
-    kept: Callable[[Array], Array], row: Callable[[Array], Array], n: int
-) -> tuple[Array, Array]:
-    def record(rows: Array, index: Array, keep: Array, rank: Array) -> Array:
-        return rows.at[jnp.where(keep, rank, n)].set(row(index), mode="drop")
-
-    total, rows = enumerate_flags(kept, record, jnp.zeros(n, jnp.int32), n)
-    return rows, total
 
 
 def _typical(gaps: Float[Array, " sample"]) -> Float[Array, ""]:

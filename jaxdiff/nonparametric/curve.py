@@ -59,7 +59,6 @@ class Curves(NamedTuple):
         size: The number of observations in a block.
         sample: A sorted sample of the block means.
         steps: The number of steps between blocks that were used.
-        spikes: The number of wild observations left out.
     """
 
     drift: Curve
@@ -70,6 +69,5 @@ class Curves(NamedTuple):
     size: Int[Array, ""]
     sample: Float[Array, " sample"]
     steps: Int[Array, ""]
-    spikes: Int[Array, ""]
     converged: Bool[Array, ""]
     spaces: Spaces | None = None

@@ -9,14 +9,15 @@ from jaxtyping import Array
 
 from ..estimation.parameters import ParameterSpace
 from ..estimation.plan import ESTIMATED_GAUSSIAN
-from ..estimation.screening import first_fault, raise_on_fault, series_faults
+from ..estimation.screening import first_fault, raise_on_fault, screen
 from ..fitting.verbs import ConvergenceWarning
 from ..models import OrnsteinUhlenbeck
 from ..numerics.compiling import compiled
-from ..numerics.tracing import is_traced
+from ..numerics.tracing import is_traced, on_host
 from ..observations import Noise
 from ..precision import require_x64
 from ..series import Series, as_series
+from ..series.wild import wild_rows
 from ..status import Status
 from .block_means import BlockMeans
 from .blocks import observed, spread_evenly
@@ -24,6 +25,7 @@ from .penalised_splines import PenalisedSplines
 from .result import NonparametricFit
 
 _FEWEST_STEPS = 20
+_WILD = 6.0  # mean changes; Gaussian noise would need an error of 7 sds
 
 
 def fit_nonparametric(
@@ -57,9 +59,12 @@ def fit_nonparametric(
         raise TypeError(f"`method` is {method!r}. Pass jd.PenalisedSplines() or jd.BlockMeans().")
     series = as_series(y, dt=dt, times=times, time_unit=time_unit)
     # The curves include this model, so whatever input it refuses they must refuse too.
-    code = first_fault(series_faults(ParameterSpace.of(OrnsteinUhlenbeck, noise), series))
-    _raise_on_fault(code, method)
-    result = _fit(method, series, _known_level(noise), _as_interval(interval), code)
+    code = screen(ParameterSpace.of(OrnsteinUhlenbeck, noise), series, (Status.TOO_SHORT,))
+    level, wild = on_host(_known_level(noise)), np.zeros(series.y.shape, bool)
+    if getattr(method, "corrected", True):
+        # A given level counts its law's long tails in.
+        wild = wild_rows(series, _WILD, 0.0 if level is None else 4 * level)
+    result = _fit(method, series, wild, level, _as_interval(interval), code)
     _raise_on_fault(result.code, method)
     if not is_traced(result.code) and not result.converged:
         warnings.warn(
@@ -75,11 +80,12 @@ def fit_nonparametric(
 def _fit(
     method: PenalisedSplines | BlockMeans,
     series: Series,
+    wild: Array,
     noise_sd: Array | None,
     interval: Array | None,
     code: Array,
 ) -> NonparametricFit:
-    data = observed(series)
+    data = observed(series._replace(y=jnp.where(wild, np.nan, series.y)))
     estimate = method.estimate(data, None if noise_sd is None else noise_sd**2, interval)
     faults = {}
     if noise_sd is not None:
@@ -91,7 +97,7 @@ def _fit(
         Status.TOO_SHORT: estimate.steps < _FEWEST_STEPS,
         Status.MAX_STEPS: ~estimate.converged,
     }
-    return NonparametricFit(estimate, jnp.where(code > 0, code, first_fault(faults)))
+    return NonparametricFit(estimate, jnp.where(code > 0, code, first_fault(faults)), wild.sum())
 
 
 def _known_level(noise: Noise | None) -> Array | None:

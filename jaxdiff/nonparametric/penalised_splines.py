@@ -11,7 +11,6 @@ from .curve import Curve, Curves
 from .family import Family, pilot_fit
 from .quasi_likelihood import QuasiLikelihood
 from .scoring import maximise
-from .spikes import without_spikes
 from .width import choose_size
 
 _TAIL = 0.005  # the share of its time that the state spends beyond each end of the interval
@@ -38,8 +37,6 @@ class PenalisedSplines(eqx.Module):
     def estimate(
         self, data: Observations, noise_variance: Array | None, interval: Array | None
     ) -> Curves:
-        count = data.total
-        data = without_spikes(data, 0.0 if noise_variance is None else jnp.sqrt(noise_variance))
         size = choose_size(data) if self.size is None else jnp.asarray(self.size, jnp.int32)
         if noise_variance is not None and self.size is None:
             size = jnp.where(noise_variance > 0, size, 1)
@@ -66,7 +63,6 @@ class PenalisedSplines(eqx.Module):
             size=size,
             sample=sample,
             steps=jnp.round(visits.sum()).astype(int),
-            spikes=count - data.total,
             converged=mode.decrement < 1,
         )
 

@@ -31,10 +31,12 @@ class NonparametricFit(eqx.Module):
 
     Attributes:
         code: The `status`, as an integer.
+        spikes: How many wild observations were treated as missing.
     """
 
     estimate: Curves
     code: Int[Array, "*batch"]
+    spikes: Int[Array, "*batch"]
 
     def __getitem__(self, index: Any) -> Self:
         """One member of a batch, or several."""
@@ -66,11 +68,6 @@ class NonparametricFit(eqx.Module):
     def block_size(self) -> Int[Array, "*batch"]:
         """How many observations were averaged at a time."""
         return self.estimate.size
-
-    @property
-    def spikes(self) -> Int[Array, "*batch"]:
-        """How many isolated wild observations were treated as missing."""
-        return self.estimate.spikes
 
     @property
     def spaces(self) -> Spaces | None:

@@ -1,4 +1,4 @@
-"""How many observations the default estimator averages at a time.
+"""How many observations to average at a time.
 
 All is read from the power at run length p: the mean square, over p, of the difference between the
 sums of two adjacent runs. With white noise it is 2τ² (1 + p² / 3ℓ²), where ℓ = τ / (σ √step), until
@@ -14,11 +14,15 @@ _FEWEST_RUNS = 8
 _MOST_PAIRS = 16384
 
 
-def choose_size(data: Observations) -> Int[Array, ""]:
-    """A quarter of the run at which the diffusion emerges: larger blocks would lose accuracy."""
+def emergence(data: Observations) -> Float[Array, ""]:
+    """The run at which the diffusion emerges from the noise."""
     power, error = _power(data)
-    run = jnp.maximum(_clear_of_white_noise(power, error), _clear_of_flicker(power))
-    return jnp.maximum(jnp.floor(run / 4), 1).astype(jnp.int32)
+    return jnp.maximum(_clear_of_white_noise(power, error), _clear_of_flicker(power))
+
+
+def choose_size(data: Observations) -> Int[Array, ""]:
+    """Larger blocks would lose accuracy."""
+    return jnp.maximum(jnp.floor(emergence(data) / 4), 1).astype(jnp.int32)
 
 
 def _power(data: Observations) -> tuple[Float[Array, " octaves"], Float[Array, " octaves"]]:

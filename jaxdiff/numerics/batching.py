@@ -1,10 +1,12 @@
 """Running many independent jobs in chunks, on every core and device."""
 
 import collections
+import contextlib
 import functools
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +14,7 @@ import jax
 import joblib
 import numpy as np
 import psutil
-from jax.experimental.multihost_utils import process_allgather
+from jax.experimental.multihost_utils import live_devices, process_allgather
 from jaxtyping import Int, PyTree
 
 from .tracing import array_module, on_host
@@ -20,19 +22,36 @@ from .tracing import array_module, on_host
 # Enough members to share Python's time between programs, and few enough to share out the cores.
 _CPU_CHUNK_BYTES = 2**28
 _SMALL_CHUNK, _LARGE_CHUNK = 64, 128
+_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# JAX's context managers hold for one thread, so a worker enters the caller's again.
+_CONTEXTS = (
+    jax.enable_x64,
+    jax.default_matmul_precision,
+    jax.threefry_partitionable,
+    jax.default_prng_impl,
+    jax.numpy_rank_promotion,
+    jax.numpy_dtype_promotion,
+)
 
 
 @functools.cache
 def _host_memory() -> int:
-    return psutil.virtual_memory().total
+    """The machine's memory, or less where a container or a SLURM job has a limit."""
+    limits = [psutil.virtual_memory().total]
+    groups = _CGROUPS.read_text().splitlines() if _CGROUPS.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in groups):
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
+        for folder in (Path(group), *Path(group).parents) if name else ():
+            with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
+                limits.append(
+                    int(Path(f"{_CGROUP_ROOT}/{controllers}/{folder}/{name}").read_text())
+                )
+    return min(limits)
 
 
 def device_memory() -> int:
     """The bytes that one local device can hold."""
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        return _host_memory()
-    return device.memory_stats()["bytes_limit"]
+    return (workers()[0].memory_stats() or {}).get("bytes_limit") or _host_memory()
 
 
 def require_memory(count: int, bytes_each: int, things: str, *, host: bool = False) -> None:
@@ -46,8 +65,9 @@ def require_memory(count: int, bytes_each: int, things: str, *, host: bool = Fal
 
 
 def workers() -> list[Any]:
-    """A device for each thread: one a core on the CPU, else one a device."""
-    devices = jax.local_devices()
+    """A device for each thread: one a core on the CPU, else one a device; or the caller's own."""
+    chosen = jax.default_device.value
+    devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
     if devices[0].platform != "cpu":
         return devices
     return [devices[i % len(devices)] for i in range(max(joblib.cpu_count(), len(devices)))]
@@ -60,7 +80,7 @@ def chunk_size(count: int, bytes_each: int, asked: int | None = None) -> int:
             raise ValueError(f"chunk = {asked}: ask for at least one, or leave it out.")
         require_memory(asked, bytes_each, "fits in one chunk")
         return asked
-    if jax.default_backend() == "cpu":
+    if workers()[0].platform == "cpu":
         is_large = count >= 4 * _LARGE_CHUNK * len(workers())
         most = min(_CPU_CHUNK_BYTES // bytes_each, _LARGE_CHUNK if is_large else _SMALL_CHUNK)
     else:
@@ -72,11 +92,13 @@ def map_chunks(
     job: Callable[[Int[np.ndarray, " size"]], PyTree], members: range, size: int
 ) -> Iterator[PyTree]:
     """Yield `job(indices)` for each chunk in order. A short last chunk repeats its last index."""
-    devices = workers()
+    devices, settings = workers(), [(context, context.value) for context in _CONTEXTS]
 
     def run(number: int) -> PyTree:
         chunk = members[number * size : (number + 1) * size]
-        with jax.default_device(devices[number % len(devices)]):
+        with contextlib.ExitStack() as stack:
+            for context, value in *settings, (jax.default_device, devices[number % len(devices)]):
+                stack.enter_context(context(value))
             result = job(np.pad(chunk, (0, size - len(chunk)), mode="edge"))
         return take(on_host(result), slice(len(chunk)))
 
@@ -107,8 +129,10 @@ def gather(part: PyTree) -> list[PyTree]:
     if jax.process_count() == 1:
         return [part]
     data = np.frombuffer(pickle.dumps(part), dtype=np.uint8)
-    sizes = process_allgather(np.array(len(data)))
-    parts = process_allgather(np.pad(data, (0, sizes.max() - len(data))))
+    # It waits for all without a limit, where the CPUs' first collective gives up after 30 s.
+    with live_devices(jax.devices()):
+        sizes = process_allgather(np.array(len(data)))
+        parts = process_allgather(np.pad(data, (0, sizes.max() - len(data))))
     return [pickle.loads(data[:size].tobytes()) for data, size in zip(parts, sizes, strict=True)]
 
 

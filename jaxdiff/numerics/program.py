@@ -170,7 +170,7 @@ class Program:
 
     def _compile(self, lowered: Any, optimised: bool) -> Any:
         began = time.perf_counter()
-        executable = lowered.compile(self.options | ({} if optimised else _HASTY))
+        executable = _compiled(lowered, self.options | ({} if optimised else _HASTY))
         self.executable, self.lowered = executable, None if optimised else lowered
         self.effort = None if optimised else time.perf_counter() - began
         if self.key:
@@ -179,6 +179,17 @@ class Program:
                 skeleton = self.result.filled(Promised(s, bool) for s in self.result.shapes)
                 cache.write(self.key, pickle.dumps((parts, skeleton, self.effort)))
         return executable
+
+
+def _compiled(lowered: Any, options: dict[str, Any]) -> Any:
+    """The options only save time, so one that this release of XLA has dropped is left out."""
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        known = {name: value for name, value in options.items() if name not in str(error)}
+        if known == options:
+            raise
+        return _compiled(lowered, known)
 
 
 def _optimise_the_busiest() -> None:

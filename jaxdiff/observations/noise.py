@@ -26,6 +26,7 @@ class Noise(Parametrised):
 
     is_smooth: ClassVar[bool] = False  # whether the density has no kink and no second scale
     has_jumps: ClassVar[bool] = False
+    has_outliers: ClassVar[bool] = False  # whether any one error leaves the estimates alone
 
     @abc.abstractmethod
     def characteristic_function(self, u: Float[Array, "..."]) -> Inexact[Array, "..."]:

@@ -20,6 +20,8 @@ class StudentT(Noise):
     sd: Parameter = positive(default=None)
     df: Parameter = bounded(2.0, np.inf, default=None)
 
+    has_outliers = True
+
     @property
     def _scale(self) -> Float[Array, ""]:
         return self.sd * jnp.sqrt(1 - 2 / self.df)

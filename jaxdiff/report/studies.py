@@ -14,18 +14,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def box_plot(estimates: Mapping[str, Mapping[str, Any]], truth: Mapping[str, float]) -> Figure:
-    """A panel for each parameter and a box for each method. The true value is a dashed line.
+def box_plot(estimates: Mapping[str, Mapping[str, Any]], truth: Mapping[str, Mapping]) -> Figure:
+    """A panel for each parameter and a box for each method. Its true value is a dashed line.
 
     Args:
         estimates: Arrays of estimates, by method and then by parameter. NaNs are left out.
-        truth: The true values, for those parameters that have one.
+        truth: Likewise the true values, for those parameters that have one.
     """
     parameters = _parameters(estimates)
     figure, axes = panels(len(parameters), (max(3.6, 1.0 + 0.7 * len(estimates)), 3.4))
     crowded = max(len(str(method)) for method in estimates) > 8
     for ax, parameter in zip(axes, parameters, strict=True):
-        for place, found in enumerate(estimates.values()):
+        for place, (method, found) in enumerate(estimates.items()):
             values = np.asarray(found.get(parameter, ()), dtype=float)
             ax.boxplot(
                 values[np.isfinite(values)],
@@ -37,12 +37,13 @@ def box_plot(estimates: Mapping[str, Mapping[str, Any]], truth: Mapping[str, flo
                 medianprops={"color": colour(place), "linewidth": 2},
                 flierprops={"marker": ".", "markersize": 3, "markeredgecolor": GREY},
             )
-        if parameter in truth:
-            ax.axhline(truth[parameter], color="black", linestyle="--", linewidth=1)
+            if parameter in found and parameter in truth[method]:
+                ends, value = (place - 0.5, place + 0.5), truth[method][parameter]
+                ax.hlines(value, *ends, color="black", linestyle="--", linewidth=1)
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
         ax.set_xticks(range(len(estimates)), [plain(method) for method in estimates], **slant)
         ax.set(title=plain(parameter), xlim=(-0.6, len(estimates) - 0.4))
-    axes[0].set_ylabel("estimate (dashed: true value)" if truth else "estimate")
+    axes[0].set_ylabel("estimate (dashed: true value)" if any(truth.values()) else "estimate")
     return figure
 
 

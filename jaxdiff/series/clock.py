@@ -9,11 +9,11 @@ import pandas as pd
 
 from ..numerics.tracing import is_traced
 from ..status import Status
-from .dates import DURATIONS, TEMPORAL, as_index, clock_change, in_seconds, looks_swapped
-from .numbers import as_numbers
+from .dates import DURATIONS, TEMPORAL, as_duration, as_index, clock_change, in_seconds
+from .misreadings import LOCALIZE, check_precision, check_stamps
+from .numbers import as_numbers, from_polars
 
 _JITTER = 1e-3  # of a step: times this close to a regular grid are that grid, rounded
-_LOCALIZE = "Give the stamps their zone: y.tz_localize('Europe/Paris', ambiguous='infer'), say."
 
 
 class Clock(NamedTuple):
@@ -42,8 +42,7 @@ class Clock(NamedTuple):
     @classmethod
     def ticking(cls, dt: Any, stamps: pd.Index | None, strict: bool) -> Self:
         """One step a row, whatever the stamps say."""
-        if isinstance(dt, str | pd.DateOffset):
-            raise TypeError(f"dt = {dt!r}. Give a number, such as 1 / 252, or a pd.Timedelta.")
+        dt = as_duration(dt)
         dated = isinstance(dt, DURATIONS)
         step = pd.Timedelta(dt) / pd.Timedelta(seconds=1) if dated else as_numbers(dt, "dt")
         if np.ndim(step):
@@ -53,13 +52,12 @@ class Clock(NamedTuple):
             )
         if strict and not is_traced(step) and not 0 < step < np.inf:
             raise ValueError(f"dt = {dt}. {Status.BAD_TIMES.advice}")
-        doubts: tuple[str, ...] = ()
         if isinstance(stamps, TEMPORAL) and not stamps.dropna().is_monotonic_increasing:
-            doubts = (
-                "The dates run backwards or out of order, and `dt` takes the rows as they stand. "
-                "Put the oldest first with y.sort_index().",
+            raise ValueError(
+                "The dates run backwards or out of order. Put the oldest first with "
+                "y.sort_index(); or if the rows are in their true order, pass y.to_numpy()."
             )
-        return cls(step, None, "one step a row", stamps, dated, doubts)
+        return cls(step, None, "one step a row", stamps, dated)
 
     @classmethod
     def at(cls, times: Any, strict: bool) -> Self:
@@ -70,29 +68,27 @@ class Clock(NamedTuple):
         dated, doubts = isinstance(times, TEMPORAL), []
         t, reading = in_seconds(times) if dated else (_since_least(times), "the given times")
         steps = np.diff(t)
+        check_stamps(times)
         if strict:
             _check_order(times, t)
         if (row := clock_change(times)) is not None:
             doubts.append(
                 f"The stamps have no time zone and jump by an hour at {times[row]}, as daylight "
-                f"saving does. If it is that, the step there is wrong. {_LOCALIZE}"
-            )
-        if looks_swapped(times):
-            doubts.append(
-                "Every date falls in the first twelve days of one month of the year, so days and "
-                "months may have been swapped. Parse the dates again, with their `format`."
+                f"saving does. If it is that, the step there is wrong. {LOCALIZE}"
             )
         dt = steps.mean() if steps.size else 1.0
         rounding = 0.0 if dated else 2 * np.spacing(np.abs(times.to_numpy())).max(initial=0)
         offsets = np.abs(t - t[:1] - dt * np.arange(len(t)))
         regular = (offsets <= _JITTER * dt + min(rounding, dt / 4)).all()
+        if not (regular or dated):
+            check_precision(times)
         uneven = None if regular else np.append(dt, steps)
         return cls(dt, uneven, reading, times, dated, tuple(doubts))
 
 
 def as_times(times: Any) -> Any:
     """An index of dates, durations or numbers; or a traced array."""
-    times = as_numbers(times, "times") if is_traced(times) else times
+    times = as_numbers(times, "times") if is_traced(times) else from_polars(times)
     if np.ndim(times) != 1:
         raise ValueError(f"`times` has shape {np.shape(times)}. Give one time for each row.")
     if is_traced(times):
@@ -130,8 +126,9 @@ def own_times(y: Any) -> pd.Index:
 def _since_least(times: pd.Index) -> np.ndarray:
     # Subtracting before converting keeps large integer stamps exact.
     values = times.to_numpy()
-    exact = values.dtype.kind in "iu" and values.size
-    return np.asarray(values - values.min() if exact else values, dtype=float)
+    if values.dtype.kind in "iu" and values.size:
+        values = values.astype(np.uint64) - values.min().astype(np.uint64)
+    return np.asarray(values, dtype=float)
 
 
 def _check_order(times: pd.Index, t: np.ndarray) -> None:
@@ -154,7 +151,7 @@ def _check_order(times: pd.Index, t: np.ndarray) -> None:
         )
     row = 1 + int(np.argmax(steps < 0))
     cause = (
-        f"That looks like the end of daylight saving. {_LOCALIZE}"
+        f"That looks like the end of daylight saving. {LOCALIZE}"
         if clock_change(times[max(row - 64, 0) : row + 1]) is not None
         else "If the times are right, sort the rows by them (y.sort_index()). If they start again "
         "for each run, pass a list with one series for each. If they are dates, check that days "

@@ -1,5 +1,6 @@
 """Dates and durations as seconds, and the units that they are reported in."""
 
+import contextlib
 import datetime
 from typing import Any
 
@@ -41,11 +42,13 @@ def unit_name(time_unit: str | None, step: float) -> str:
 def as_index(times: Any) -> pd.Index:
     """Times as an index, of a temporal kind if they are dates or durations."""
     index = pd.Index(times)
+    if isinstance(index.dtype, pd.ArrowDtype) and index.dtype.kind in "Mm":
+        index = pd.Index(index.to_numpy(object, na_value=None), dtype=object, name=index.name)
     kind = pd.api.types.infer_dtype(index)
-    if index.dtype != object or kind not in ("date", "datetime", "time"):
+    if index.dtype != object or kind not in ("date", "datetime", "time", "timedelta"):
         return index
-    if kind == "time":
-        return pd.to_timedelta(index.astype(str))
+    if kind in ("time", "timedelta"):
+        return pd.to_timedelta(index.astype(str) if kind == "time" else index)
     # Stamps whose UTC offset changes along the series have no zone in common but UTC.
     return pd.to_datetime(index, utc=getattr(index.dropna()[0], "tzinfo", None) is not None)
 
@@ -92,10 +95,14 @@ def clock_change(index: pd.Index) -> int | None:
     return int(rows[0]) if rows.size else None
 
 
-def looks_swapped(index: pd.Index) -> bool:
-    """Whether monthly dates seem to have been parsed with the month as the day."""
-    if not isinstance(index, pd.DatetimeIndex) or index.hasnans:
-        return False
-    days = index.normalize().unique()
-    years = days.year.nunique()
-    return days.month.nunique() == 1 and days.day.max() <= 12 and 1 < years <= len(days) / 2
+def as_duration(dt: Any) -> Any:
+    """Text such as "1D", or a pandas offset, as a duration. All else stays as it is."""
+    if not isinstance(dt, str | pd.DateOffset):
+        return dt
+    with contextlib.suppress(ValueError):
+        if not str(dt).replace(".", "").isdigit():  # pandas would count nanoseconds
+            return pd.Timedelta(dt.freqstr.rjust(2, "1") if isinstance(dt, pd.DateOffset) else dt)
+    raise ValueError(
+        f"{dt!r} is not a duration of fixed length. Give one such as '1D' or '15min', or a number, "
+        "such as 1 / 12 for a month in years."
+    )

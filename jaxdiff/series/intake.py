@@ -9,9 +9,10 @@ import pandas as pd
 
 from ..numerics.tracing import array_module, is_traced
 from .clock import Clock, as_times, own_times
-from .dates import SECONDS, unit_name
+from .dates import SECONDS, as_index, unit_name
 from .labels import Labels
-from .numbers import as_numbers
+from .misreadings import check_overlap
+from .numbers import as_numbers, from_polars
 from .series import Series, padded_length
 
 _LEAST_ROWS = 2048  # a single series of up to this length shares its programs with all others
@@ -48,6 +49,7 @@ def read_batch(
 
     A fault in what the members share is an error. One in a member's own times becomes its status.
     """
+    ys = from_polars(ys)
     if isinstance(ys, pd.DataFrame | Mapping):
         raise _several_columns(ys)
     if not _is_nested(ys):
@@ -113,6 +115,7 @@ def _read_each(paths: Any, dt: Any, times: Any, y_sd: Any, strict: bool) -> list
 
 
 def _read_path(y: Any, dt: Any, times: Any, y_sd: Any, strict: bool) -> _Block:
+    y = from_polars(y)
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if isinstance(y, pd.DataFrame | Mapping):
@@ -129,13 +132,19 @@ def _read_path(y: Any, dt: Any, times: Any, y_sd: Any, strict: bool) -> _Block:
     if dt is None and times is None:
         times = own_times(y)
     for name, other in (("times", times), ("y_sd", y_sd)):
-        both = isinstance(y, pd.Series) and isinstance(other, pd.Series)
-        if both and not y.index.equals(other.index) and y.index.isin(other.index).all():
+        if isinstance(y, pd.Series) and isinstance(other, pd.Series) and _disagree(y, other):
             raise ValueError(
                 f"`y` and `{name}` are pandas Series whose rows differ or are in another order. "
                 f"Align them: {name}.loc[y.index]."
             )
     return _read_block(values[None], y, dt, times, y_sd, strict)
+
+
+def _disagree(*pair: pd.Series) -> bool:
+    """Whether two indexes say that rows in the same position are different rows."""
+    one, other = (series.index for series in pair)
+    counts_rows = any(index.equals(pd.RangeIndex(len(index))) for index in (one, other))
+    return not one.equals(other) and (not counts_rows or one.isin(other).all())
 
 
 def _read_block(y: Any, source: Any, dt: Any, times: Any, y_sd: Any, strict: bool) -> _Block:
@@ -146,7 +155,7 @@ def _read_block(y: Any, source: Any, dt: Any, times: Any, y_sd: Any, strict: boo
     y_sd = None if y_sd is None else _read_errors(y_sd, y)
     if dt is not None:
         counts_rows = not labelled or source.index.equals(pd.RangeIndex(len(source)))
-        clock = Clock.ticking(dt, None if counts_rows else source.index, strict)
+        clock = Clock.ticking(dt, None if counts_rows else _stamps(source.index), strict)
         return _Block(y, y_sd, clock, name, ())
     times = own_times(source) if times is None else as_times(times)
     if len(times) != y.shape[1]:
@@ -159,12 +168,18 @@ def _read_block(y: Any, source: Any, dt: Any, times: Any, y_sd: Any, strict: boo
         copies = _copies(y, times)
         if copies.any():
             notes = (f"{copies.sum():,} rows repeat the time and value before them: left out.",)
+        elif len(y) == 1:
+            check_overlap(y[0], times)
         keep = ~copies & ~(times.isna() & np.isnan(y).all(0))
         if strict and not keep.any():
             raise ValueError("Every time and every value is missing. Check how the file was read.")
         if not keep.all():
             y, times, y_sd = y[:, keep], times[keep], None if y_sd is None else y_sd[:, keep]
     return _Block(y, y_sd, Clock.at(times, strict), name, notes)
+
+
+def _stamps(index: pd.Index) -> pd.Index:
+    return index if index.nlevels > 1 else as_index(index)
 
 
 def _copies(y: np.ndarray, times: pd.Index) -> np.ndarray:
@@ -190,10 +205,10 @@ def _read_errors(y_sd: Any, y: Any) -> Any:
         )
     xp = array_module(y, y_sd)
     y_sd = xp.where(xp.isnan(y), 1.0, y_sd)
-    if xp is np and (bad := np.argwhere(~((y_sd > 0) & (y_sd < np.inf)))).size:
+    if xp is np and (bad := np.argwhere(~((y_sd >= 0) & (y_sd < np.inf)))).size:
         raise ValueError(
-            f"`y_sd` is {y_sd[tuple(bad[0])]} in row {bad[0, 1]}. Give a finite, positive standard "
-            "deviation for every observed row, or mark that row's value missing with NaN."
+            f"`y_sd` is {y_sd[tuple(bad[0])]} in row {bad[0, 1]}. Give every observed row a "
+            "finite standard deviation, or zero if it is exact; or mark its value missing with NaN."
         )
     return y_sd
 

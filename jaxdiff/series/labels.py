@@ -7,6 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from .clock import as_times
+from .dates import SECONDS, TEMPORAL, as_duration, in_seconds, unit_name
+from .numbers import as_numbers, from_polars
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Labels:
@@ -29,12 +33,38 @@ class Labels:
     def name(self, path: int = 0) -> Hashable:
         return self.names[path] if self.names else None
 
-    def keys(self, count: int) -> list[Hashable]:
+    def keys(self, count: int) -> pd.Index:
         """The paths' names if those tell them apart, and else their positions."""
-        return list(self.names if len(set(self.names) - {None}) == count else range(count))
+        named = len(set(self.names) - {None}) == count
+        return pd.Index(list(self.names if named else range(count)), tupleize_cols=False)
 
     def index(self, path: int = 0) -> pd.Index | None:
         return self.stamps[path] if self.stamps else None
+
+    def durations(self, times: Any, name: str) -> np.ndarray:
+        """Numbers or durations, or dates after the last row, in the unit of time."""
+        times = from_polars(times) if np.ndim(from_polars(times)) else [times]
+        if pd.api.types.infer_dtype(times) == "string":
+            times = [as_duration(text) for text in times]
+        if np.ndim(times) != 1 or not isinstance(index := as_times(times), TEMPORAL):
+            return as_numbers(times, name)
+        if self.time_unit is None:
+            raise ValueError(
+                f"`{name}` holds dates or durations, but the fit's unit of time has no name. Give "
+                "numbers in the unit of its `dt` or `times`, or fit with `time_unit`."
+            )
+        unit = SECONDS[unit_name(self.time_unit, 0.0)]
+        if isinstance(index, pd.TimedeltaIndex):
+            return np.asarray(index / pd.Timedelta(seconds=1)) / unit
+        stamps = self.index() if len(self.stamps) == 1 else None
+        both = None if stamps is None or self.reading == Labels.reading else stamps.append(index)
+        if not isinstance(both, TEMPORAL):
+            raise ValueError(
+                f"`{name}` holds dates, which takes one series fitted by dates of the same kind "
+                "and time zone. Give durations or numbers."
+            )
+        seconds = in_seconds(both)[0][-len(index) - 1 :]
+        return (seconds[1:] - seconds[0]) / unit
 
     def select(self, members: Any) -> Self:
         """The labels of some members of a batch."""

@@ -17,6 +17,16 @@ _NOT_NUMBERS = {
 }
 
 
+def from_polars(values: Any) -> Any:
+    """A polars series or frame as pandas has it. Its own `to_pandas` would need pyarrow."""
+    if not type(values).__module__.startswith("polars."):
+        return values
+    if hasattr(values, "columns"):
+        return pd.DataFrame({name: from_polars(values[name]) for name in values.columns})
+    cells = values.to_list() if values.dtype.is_temporal() else values.to_numpy()
+    return pd.Series(cells, name=values.name or None)
+
+
 def as_numbers(values: Any, name: str) -> Any:
     """A float array of the same shape: a NumPy one unless `values` is traced."""
     if is_traced(values):

@@ -14,7 +14,7 @@ class Estimates(eqx.Module):
     Attributes:
         names: The keys that it returned.
         estimate: Their values; NaN where it failed.
-        status: `"CONVERGED"`, `"NOT_FINITE"`, or the exception that it raised.
+        status: `"CONVERGED"`, `"NOT_FINITE"` if any value is, or the exception that it raised.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -29,11 +29,16 @@ class Estimates(eqx.Module):
 
         def attempt(y: np.ndarray) -> Any:
             try:
-                return {name: float(value) for name, value in function(y.copy(), dt).items()}
+                found = function(y.copy(), dt)
+                return {name: float(np.nan if v is None else v) for name, v in found.items()}
             except Exception as error:  # one replication's failure must not end the study
                 return f"{type(error).__name__}: {error}"
 
         return np.array([attempt(y) for y in ys], dtype=object)
+
+    @staticmethod
+    def names_in(outcomes: Shaped[np.ndarray, " replications"]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(n for o in outcomes if isinstance(o, dict) for n in o))
 
     @classmethod
     def of(cls, outcomes: Shaped[np.ndarray, " replications"]) -> Self:
@@ -43,7 +48,7 @@ class Estimates(eqx.Module):
                 "Your function failed in every replication. It must take (y, dt) and return a "
                 f"dict of numbers. The first gave: {outcomes[0]}"
             )
-        names = tuple(dict.fromkeys(name for values in found for name in values))
+        names = cls.names_in(outcomes)
         estimate = np.array([[values.get(name, np.nan) for name in names] for values in found])
         finite = np.where(np.isfinite(estimate).all(axis=1), "CONVERGED", "NOT_FINITE")
         status = [

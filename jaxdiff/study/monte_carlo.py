@@ -3,7 +3,8 @@
 import contextlib
 import inspect
 import time
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -15,18 +16,19 @@ from tqdm import tqdm
 from ..estimation.method import Method
 from ..estimation.parameters import NOISE_SD, ParameterSpace
 from ..estimation.plan import Plan, make_plan
-from ..estimation.screening import first_fault, raise_on_fault, series_faults
+from ..estimation.screening import screen
 from ..formulas import Formulas
 from ..models import Diffusion
 from ..numerics.batching import concatenate, gather, share_of, take
 from ..observations import Noise
 from ..series import Series, as_batch
 from ..simulation import check_simulable, observation_times, observe
+from .design import described
 from .estimates import Estimates
 from .replicating import Sampler, as_range, replicate
 from .study import Study
 
-_OPTIONS = {*inspect.signature(make_plan).parameters, "truth"} - {"series"}
+_OPTIONS = inspect.signature(make_plan).parameters.keys() - {"series"}
 
 
 def monte_carlo(
@@ -34,10 +36,11 @@ def monte_carlo(
     noise: Noise | None = None,
     *,
     n: int,
-    dt: float,
+    dt: Any,
     replications: int | range,
     key: PRNGKeyArray,
     methods: Mapping[str, Method | Mapping[str, Any] | Callable[..., Mapping[str, float]]],
+    time_unit: str | None = None,
     x0: float | None = None,
     truth: Mapping[str, float] | None = None,
     chunk: int | None = None,
@@ -53,67 +56,97 @@ def monte_carlo(
         model: The diffusion to simulate. By default its class is fitted, from automatic starts.
         noise: The noise to add. By default the fits know it.
         n: The length of each series.
-        dt: Its step.
+        dt: Its step, as a number or a duration.
         replications: A count, or a `range` for a part of a study to `Study.join` later.
         key: A JAX random key.
         methods: By name: a method; a dict of `fit`'s keywords (`model`, `noise`, `method`,
             `fixed`, `optimizer`, `cov`) and `truth`; or your own function from `(y, dt)` to a
-            dict of estimates, which is called on NumPy arrays.
+            dict of estimates, which is called on NumPy arrays. A dict's `fixed` adds to the shared
+            one, unless it is `None`.
+        time_unit: The unit of the model's rates, if `dt` is a duration.
         x0: The first state. By default, drawn from the stationary law.
         truth: True values by name. Without them, only fits of the simulated model are scored.
         chunk: The number of replications compiled together. By default it suits the device.
         progress: Whether to show a progress bar.
         **fit_options: Keywords of `fit`, such as `fixed`, for every method.
     """
-    members, t = as_range(replications), observation_times(n, dt, None)
+    members, t = as_range(replications), observation_times(n, dt, None, time_unit)
     check_simulable(model, noise, x0)
     if not isinstance(methods, Mapping) or not methods:
         raise ValueError('`methods` must name at least one, as in {"hermite": jd.Contrast()}.')
-    batch = as_batch(np.arange(float(n))[None], dt=dt)
-    plans, functions, truths = {}, {}, {}
-    design: dict[str, Any] = {}
+    _check_keywords("monte_carlo", fit_options)
+    batch = as_batch(np.arange(float(n))[None], dt=dt, time_unit=time_unit)
+    plans, functions, truths, design = {}, {}, {}, {}
+    shared, truth = {"model": type(model), "noise": noise, **fit_options}, dict(truth or {})
     for name, entry in methods.items():
         if callable(entry) and not isinstance(entry, type):
-            functions[name], truths[name], design[name] = entry, dict(truth or {}), entry
+            functions[name], truths[name], design[name] = entry, truth, entry
             continue
-        options = {"model": type(model), "noise": noise, **fit_options}
-        options |= entry if isinstance(entry, Mapping) else {"method": entry}
-        if strangers := options.keys() - _OPTIONS:
-            raise TypeError(
-                f"Method {name!r} got {sorted(strangers)}; it takes {sorted(_OPTIONS)}."
-            )
-        design[name] = dict(options)
-        named = {**(truth or {}), **options.pop("truth", {})}
-        plans[name] = make_plan(series=batch, **options)[0]
-        raise_on_fault(first_fault(series_faults(plans[name].space, take(batch, 0))))
-        truths[name] = _true_values(model, noise, plans[name].space) | named
+        own = dict(entry) if isinstance(entry, Mapping) else {"method": entry}
+        own_truth = own.pop("truth", {})
+        _check_keywords(f"Method {name!r}", own)
+        options = _merged(shared, own)
+        plan = plans[name] = make_plan(series=batch, **options)[0]
+        screen(plan.space, take(batch, 0))
+        _check_truth(own_truth, _names(plan))
+        truths[name] = _true_values(model, noise, plan.space) | truth | own_truth
+        design[name] = options, plan.space.template
+    known = [name for plan in plans.values() for name in _names(plan)]
+    if not functions:
+        _check_truth(truth, known)
+    settings = {"model": model, "noise": noise, "n": n, "dt": batch.dt, "x0": x0, "key": key}
+    settings |= {"methods": design, "truth": truths}
+    settings = {name: described(value) for name, value in settings.items()}
 
     start = None if x0 is None else np.asarray(x0, dtype=float)
     draw = eqx.Partial(_draw, *Formulas.pair(model, noise), np.diff(t), start)
     sampler = Sampler(draw, take(batch, 0), key)
-    parts = _run(sampler, plans, functions, share_of(members), chunk, progress)
+    parts: list[tuple] = []
+    with contextlib.suppress(KeyboardInterrupt):
+        for part in _run(sampler, plans, functions, share_of(members), chunk, progress):
+            # What a function estimates is known once it has run.
+            found = [Estimates.names_in(part[1][name]) for name in functions if not parts]
+            if found and all(found):
+                _check_truth(truth, known + [name for names in found for name in names])
+            parts.append(part)
     parts = [part for process in gather(parts) for part in process]
     if not parts:
         raise KeyboardInterrupt("No replication had finished.")
     done, fits, seconds = concatenate(parts)
     for name in functions:
         fits[name] = Estimates.of(fits[name])
-    settings = {
-        "model": model,
-        "noise": noise,
-        "n": n,
-        "dt": float(dt),
-        "x0": x0,
-        "methods": design,
-        "truth": truths,
-    }
     return Study(
         fits={name: fits[name] for name in methods},
         truth=truths,
         replications=done,
         seconds=seconds,
-        design=_described(settings | {"key": jax.random.key_data(key)}),
+        design=settings,
     )
+
+
+def _check_keywords(whose: str, options: Mapping[str, Any]) -> None:
+    if strangers := options.keys() - _OPTIONS:
+        raise TypeError(f"{whose} got {sorted(strangers)}; a fit takes {sorted(_OPTIONS)}.")
+
+
+def _check_truth(truth: Mapping[str, float], names: list[str]) -> None:
+    if strangers := [name for name in truth if name not in names]:
+        raise ValueError(f"`truth` names {strangers}, but only {names} are estimated or fixed.")
+
+
+def _names(plan: Plan) -> list[str]:
+    return [name for slot in plan.space.slots for name in slot.names]
+
+
+def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """A method's `fixed` adds to the shared one, as far as its model has those parameters."""
+    options = shared | own
+    if own.get("fixed") is not None and shared.get("fixed"):
+        slots = ParameterSpace.of(options["model"], options["noise"], own["fixed"]).slots
+        names = {slot.name for slot in slots} if "model" in own else shared["fixed"]
+        kept = {name: value for name, value in shared["fixed"].items() if name in names}
+        options["fixed"] = kept | dict(own["fixed"])
+    return options
 
 
 def _draw(
@@ -129,28 +162,24 @@ def _run(
     members: range,
     chunk: int | None,
     progress: bool,
-) -> list[tuple[Any, ...]]:
-    parts, failed = [], 0
+) -> Iterator[tuple[Any, ...]]:
+    failed = 0
     pattern: Series = sampler.pattern
     chunks = replicate(sampler, plans, members, chunk, keep_data=bool(functions))
     silent = not progress or jax.process_index() > 0
-    with (
-        tqdm(total=len(members), unit="rep", disable=silent) as bar,
-        contextlib.suppress(KeyboardInterrupt),
-    ):
+    with tqdm(total=len(members), unit="rep", disable=silent) as bar:
         for done, fits, seconds, y in chunks:
             failed += sum(int((~fit.converged).sum()) for fit in fits.values())
-            results: dict[str, Any] = dict(fits)
+            results: dict[str, Any] = OrderedDict(fits)
             for name, function in functions.items():
                 began = time.perf_counter()
                 results[name] = Estimates.outcomes(
                     function, np.asarray(y)[:, : pattern.length], float(pattern.dt)
                 )
                 seconds[name] = np.full(len(done), (time.perf_counter() - began) / len(done))
-            parts.append((done, results, seconds))
+            yield done, results, OrderedDict(seconds)
             bar.set_postfix(failed=failed, refresh=False)
             bar.update(len(done))
-    return parts
 
 
 def _true_values(model: Diffusion, noise: Noise | None, fitted: ParameterSpace) -> dict[str, float]:
@@ -164,9 +193,3 @@ def _true_values(model: Diffusion, noise: Noise | None, fitted: ParameterSpace) 
         if same_law or not slot.name.startswith("noise."):
             known |= zip(slot.names, np.ravel(leaves[slot.leaf]).tolist(), strict=True)
     return {name: known[name] for name in fitted.names if name in known}
-
-
-def _described(settings: dict[str, Any]) -> dict[str, str]:
-    """Each setting as text, to compare studies that were run apart."""
-    exact = jax.tree.map(lambda leaf: leaf.tolist() if eqx.is_array(leaf) else leaf, settings)
-    return {name: eqx.tree_pformat(value) for name, value in exact.items()}

@@ -1,6 +1,7 @@
 """Simulating and fitting replications, a chunk at a time."""
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ def replicate(
 
     def job(replications: Int[np.ndarray, " chunk"]) -> Chunk:
         series = on_host(_sample(sampler, replications))
-        fits, seconds = {}, {}
+        fits, seconds = OrderedDict(), OrderedDict()  # JAX would sort a plain one's labels
         for name, plan in plans.items():
             began = time.perf_counter()
             fits[name] = Fit.around(plan.solve_each(series, distinct(replications)))

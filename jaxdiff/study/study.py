@@ -1,7 +1,8 @@
 """The result of a Monte Carlo study."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -51,17 +52,18 @@ class Study:
             intervals = fits.conf_int(level) if isinstance(fits, Fit) else {}
             for name, values in fits.params.items():
                 low, high = intervals.get(name, (np.nan, np.nan))
+                usable = _usable(fits, name)
                 columns = {
-                    "method": method,
-                    "parameter": name,
+                    "method": [method] * len(values),
+                    "parameter": [name] * len(values),
                     "replication": self.replications,
                     "truth": self.truth[method].get(name, np.nan),
                     "estimate": values,
                     "std_err": errors.get(name, np.nan),
                     "low": low,
                     "high": high,
-                    "status": status,
-                    "converged": fits.converged,
+                    "status": np.where(usable & ~fits.converged, "CONVERGED", status),
+                    "converged": usable,
                 }
                 frames.append(pd.DataFrame(columns))
         return pd.concat(frames, ignore_index=True)
@@ -74,12 +76,15 @@ class Study:
         """
         groups = self.to_frame(level).groupby(["method", "parameter"], sort=False)
         rows = {key: _scores(rows) for key, rows in groups}
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["method", "parameter"])
+        levels = [_labels(names) for names in zip(*rows, strict=True)]
+        index = pd.MultiIndex.from_arrays(levels, names=["method", "parameter"])
+        return pd.DataFrame(list(rows.values()), index)
 
     def statuses(self) -> pd.DataFrame:
         """How many replications ended in each way, by method."""
-        frame = self.to_frame().drop_duplicates(["method", "replication"])
-        return pd.crosstab(frame["method"], frame["status"]).loc[list(self.fits)]
+        counts = [Counter(map(str, fits.status)) for fits in self.fits.values()]
+        table = pd.DataFrame(counts, _labels(self.fits)).fillna(0).astype(int).sort_index(axis=1)
+        return table.rename_axis(index="method", columns="status")
 
     @property
     def fits_per_second(self) -> dict[str, float]:
@@ -90,17 +95,17 @@ class Study:
     def plot(self) -> "Figure":
         """Box plots of the converged estimates."""
         estimates = {
-            method: {name: values[fits.converged] for name, values in fits.params.items()}
+            method: {name: values[_usable(fits, name)] for name, values in fits.params.items()}
             for method, fits in self.fits.items()
         }
-        return box_plot(
-            estimates, {k: v for truth in self.truth.values() for k, v in truth.items()}
-        )
+        return box_plot(estimates, self.truth)
 
     def plot_coverage(self, level: float = 0.95) -> "Figure":
         """How often the intervals held the truth."""
         coverage = self.summary(level)["coverage"]
-        shares = {method: coverage[method].dropna().to_dict() for method in self.fits}
+        shares: dict[str, dict] = {method: {} for method in self.fits}
+        for (method, name), share in coverage.dropna().items():
+            shares[method][name] = share
         counts = {method: int(fits.converged.sum()) for method, fits in self.fits.items()}
         return coverage_plot(shares, counts, level)
 
@@ -114,16 +119,28 @@ class Study:
                     f"The studies differ in {', '.join(differing)}. Only parts run with the same "
                     "arguments, apart from `replications`, can be joined."
                 )
-        whole = concatenate(
-            [(s.replications, dict(s.fits), dict(s.seconds)) for s in (self, *others)]
-        )
+        whole = concatenate([study._in_order(self.fits) for study in (self, *others)])
         replications, fits, seconds = take(whole, np.argsort(whole[0]))
         if len(repeated := replications[1:][np.diff(replications) == 0]):
             raise ValueError(
                 f"Replication {repeated[0]} is in two parts. Run ranges that do not overlap."
             )
-        fits = {name: fits[name] for name in self.fits}
+        fits, seconds = (dict(zip(self.fits, part, strict=True)) for part in (fits, seconds))
         return dataclasses.replace(self, replications=replications, fits=fits, seconds=seconds)
+
+    def _in_order(self, methods: Iterable[str]) -> tuple:
+        return self.replications, *(
+            [part[m] for m in methods] for part in (self.fits, self.seconds)
+        )
+
+
+def _labels(names: Iterable[Any]) -> pd.Index:
+    return pd.Index(list(names), tupleize_cols=False)
+
+
+def _usable(fits: Fit | Estimates, name: str) -> np.ndarray:
+    """A function's failure to give one value does not count against its others."""
+    return np.asarray(fits.converged) if isinstance(fits, Fit) else np.isfinite(fits.params[name])
 
 
 def _scores(rows: pd.DataFrame) -> dict[str, Any]:

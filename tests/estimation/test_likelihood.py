@@ -11,7 +11,7 @@ import jaxdiff as jd
 
 from ..conftest import quickly_jitted
 from ..filters import fine_grid
-from ..filters.helpers import UserCIR, cir_path, ou_path
+from ..filters.helpers import UserCIR, UserOU, cir_path, ou_path
 
 ROWS = 100
 TIMES = np.arange(float(ROWS))
@@ -246,3 +246,13 @@ def test_a_closed_form_serves_gaps_and_pooled_paths_as_the_filter_does():
     assert closed.smooth().to_numpy() == pytest.approx(
         general.smooth().to_numpy(), abs=2e-3, nan_ok=True
     )
+
+
+@pytest.mark.parametrize("model", [jd.OrnsteinUhlenbeck(1.0, 0.0, 1.0), UserOU(1.0, 1.0)])
+def test_an_error_bar_of_zero_is_an_exact_value(model):
+    rng, t = np.random.default_rng(0), 0.2 * np.arange(100)
+    y_sd = np.where(np.arange(100) % 10 == 0, 0.0, 0.3)
+    law = stats.multivariate_normal(cov=np.exp(-abs(t - t[:, None])) / 2 + np.diag(y_sd**2))
+    y, method = law.rvs(random_state=rng), jd.Likelihood(initial="stationary")
+    found = jd.log_likelihood(model, y, dt=0.2, y_sd=y_sd, method=method)
+    assert found == pytest.approx(law.logpdf(y), abs=0.005)

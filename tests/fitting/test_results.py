@@ -162,3 +162,21 @@ def test_compare_refuses_what_is_not_comparable(fit, contrast, monthly):
         jd.compare(fit, dataclasses.replace(fit, code=np.array(jd.Status.MAX_STEPS)))
     with pytest.raises(ValueError, match="two fits"):
         jd.compare(fit)
+
+
+def test_durations_and_dates_serve_as_horizons(fit):
+    expected = fit.forecast(2).to_numpy()
+    month, last = pd.Timedelta(days=365.25 / 12), fit.labels.index()[-1]
+    dates = pd.date_range(last, periods=3, freq="MS")[1:]
+    for horizons in [month, 2 * month], ["730.5h", "1461h"], dates, list(dates):
+        np.testing.assert_allclose(fit.forecast(horizons=horizons), expected, rtol=1e-9)
+    with pytest.raises(ValueError, match="time_unit"):
+        dataclasses.replace(fit, labels=type(fit.labels)()).forecast(horizons=month)
+
+
+def test_tuples_label_columns(simulated):
+    columns = [pd.Series(simulated(seed), name=("site", seed)) for seed in range(2)]
+    pooled = jd.fit(jd.OrnsteinUhlenbeck, [column[:1000] for column in columns], dt=1 / 12)
+    assert pooled.smooth().index[-1] == (("site", 1), 999)
+    each = jd.fit_each(jd.OrnsteinUhlenbeck, columns, dt=1 / 12, chunk=1)
+    assert each.to_frame().index[0] == (("site", 0), "rate")

@@ -228,3 +228,9 @@ def test_a_hasty_program_is_optimised_after_its_patience(compilations, monkeypat
 def test_heavy_work_is_optimised_at_once(compilations):
     scaled(X, 2, work=1e9)
     assert compilations == [True]
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(compilations, monkeypatch):
+    monkeypatch.setitem(program._OPTIONS, "xla_cpu_long_gone", True)
+    check()
+    assert compilations == [False]

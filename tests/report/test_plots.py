@@ -48,9 +48,9 @@ def test_the_surface_is_lowest_at_the_estimate(kind, request):
 
 def test_study_plots_skip_what_a_method_lacks():
     estimates = {"a": {"rate": np.array([1, 2, 3, np.nan]), "sd": np.ones(4)}, "$b": {"rate": [4]}}
-    axes = box_plot(estimates, {"rate": 2.5}).axes
+    axes = box_plot(estimates, {"a": {"rate": 2.5}, "$b": {}}).axes
     assert [drawn(ax).get_title() for ax in axes] == ["rate", "sd"]
-    assert axes[0].lines[-1].get_ydata()[0] == 2.5
+    assert [line.get_segments()[0][0, 1] for line in axes[0].collections] == [2.5]
 
     (ax,) = coverage_plot({"a": {"rate": 0.9}}, {"a": 100}).axes
     interval = drawn(ax).collections[0].get_segments()[0][:, 1]

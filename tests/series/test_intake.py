@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from jaxdiff.series import read_batch, read_series
@@ -118,20 +120,60 @@ def test_zoneless_hours_across_a_clock_change_warn(start):
         read_series(dated(start, freq="h", tz="Europe/Paris").tz_localize(None))
 
 
-def test_months_parsed_as_days_warn():
-    y = dated("2020", freq="MS")
-    with pytest.warns(UserWarning, match="swapped"):
-        read_series(y, times=pd.to_datetime(y.index.strftime("%d/%m/%Y"), format="%m/%d/%Y"))
+@pytest.mark.parametrize(("freq", "periods"), [("MS", 30), ("D", 90), ("B", 70)])
+def test_swapped_days_and_months_are_refused(freq, periods):
+    y = dated("2020", freq=freq, periods=periods)
+    y.index = pd.to_datetime(y.index.strftime("%d/%m/%Y"), format="mixed", dayfirst=False)
+    with pytest.raises(ValueError, match="swapped"):
+        read_series(y.sort_index())
 
 
-def test_dt_with_newest_first_warns():
-    with pytest.warns(UserWarning, match="backwards.*sort_index"):
-        read_series(dated("2020")[::-1], dt=1.0)
+@pytest.mark.parametrize("freq", ["D", "W", "MS"])
+def test_seasonal_sampling_is_not_taken_for_a_swap(freq):
+    y = dated("2015", end="2021", freq=freq, periods=None)
+    y = y[y.index.month.isin([6, 7, 8])]
+    assert read_series(y)[0].count == len(y)
 
 
-def test_a_duration_as_dt():
-    series, labels = read_series(VALUES, dt=pd.Timedelta("90min"), time_unit="hour")
+@pytest.mark.parametrize("dt", [pd.Timedelta("90min"), "90min", pd.offsets.Minute(90)])
+def test_a_duration_as_dt(dt):
+    series, labels = read_series(VALUES, dt=dt, time_unit="hour")
     assert (series.dt, labels.time_unit) == (1.5, "hour")
+
+
+@pytest.mark.parametrize("dt", ["1D", "D", pd.offsets.Day()])
+def test_a_day_as_dt(dt):
+    assert read_series(VALUES, dt=dt, time_unit="day")[0].dt == 1
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        dated("2024-09-01", freq="h", periods=400, tz="UTC").tz_convert("America/Santiago"),
+        dated("2021-03-20", freq="D", tz="Europe/Paris"),
+        dated("2000", freq="MS"),
+        pd.Series(VALUES, pd.to_timedelta(TIMES, unit="h")),
+    ],
+)
+def test_arrow_and_polars_read_as_pandas_does(y):
+    table = pa.table({"t": pa.array(y.index), "y": y.to_numpy(float)})
+    arrow, polars = table.to_pandas(types_mapper=pd.ArrowDtype), pl.from_arrow(table)
+    expected, labels = read_series(y)
+    for series, other in (
+        read_series(arrow.set_index("t")["y"]),
+        read_series(arrow["y"], times=arrow["t"]),
+        read_series(polars["y"], times=polars["t"]),
+        read_series(polars.select("y"), times=polars["t"]),
+    ):
+        jax.tree.map(np.testing.assert_array_equal, series, expected)
+        assert (other.time_unit, other.reading) == (labels.time_unit, labels.reading)
+
+
+@pytest.mark.parametrize("revision", [np.eye(60)[0] * 1e-3, 1e-4])
+def test_overlapping_downloads_are_refused(revision):
+    y = dated("2020", periods=160)
+    with pytest.raises(ValueError, match=r"20 rows.*overlap"):
+        read_series(pd.concat([y[:120], y[100:] + revision]).sort_index(kind="stable"))
 
 
 @pytest.mark.parametrize(
@@ -140,6 +182,7 @@ def test_a_duration_as_dt():
         (np.arange(5000, dtype=np.float32) * np.float32(0.1), 0.1),
         (np.round(np.arange(5000) / 1500, 7), 1 / 1500),
         (1.7e9 + np.arange(5000) * 1e-4, 1e-4),
+        ((-2e9 + 8e5 * np.arange(5000)).astype(np.int32), 8e5),
         (1_700_000_000_000_000_000 + 3 * np.arange(5000), 3),
     ],
 )
@@ -220,7 +263,15 @@ def test_traced_and_eager_input_agree(timing):
         (VALUES, {"dt": 1, "times": TIMES}, "not both"),
         (VALUES, {"dt": 0}, "dt > 0"),
         (VALUES, {"dt": np.nan}, "dt > 0"),
-        (VALUES, {"dt": "1D"}, "Timedelta"),
+        (VALUES, {"dt": "0.5"}, "not a duration"),
+        (VALUES, {"dt": pd.offsets.MonthBegin()}, "fixed length"),
+        (dated("2020")[::-1], {"dt": 1}, "backwards.*sort_index"),
+        (pl.DataFrame({"a": VALUES, "b": VALUES}), {"dt": 1}, "columns.*list.*fit_each"),
+        (VALUES[:3], {"times": [20240130, 20240131, 20240201]}, "look like dates.*%Y%m%d"),
+        (VALUES[:3], {"times": [202411.0, 202412, 202501]}, "look like dates.*%Y%m'"),
+        (VALUES, {"times": np.float32(1.7e9 + 60 * np.arange(8))}, "float32"),
+        (VALUES, {"times": np.float32(1.7e9 + 200 * np.arange(8)).astype(float)}, "float32"),
+        (dated("2020"), {"y_sd": dated("2020-01-10") + 2}, "Align"),
         (VALUES, {"dt": np.diff(TIMES)}, "uneven"),
         (pd.Series(VALUES, TIMES), {}, "times=y.index"),
         (pd.Series(VALUES[:2], ["01/02/2020", "02/02/2020"]), {}, "text.*to_datetime"),
@@ -241,7 +292,7 @@ def test_traced_and_eager_input_agree(timing):
         (dated("2020"), {"time_unit": "fortnight"}, "one of.*week"),
         ([VALUES, VALUES], {"times": [TIMES]}, "2 series.*1 items"),
         (VALUES, {"dt": 1, "y_sd": [1, 2]}, "8 rows"),
-        (VALUES, {"dt": 1, "y_sd": np.arange(8)}, "0.0 in row 0"),
+        (VALUES, {"dt": 1, "y_sd": np.arange(8) - 1}, "-1.0 in row 0"),
         (pd.Series(VALUES), {"dt": 1, "y_sd": pd.Series(VALUES)[::-1]}, "Align"),
     ],
 )

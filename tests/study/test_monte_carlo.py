@@ -6,10 +6,12 @@ import sys
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jaxdiff as jd
 from jaxdiff.__main__ import main
+from jaxdiff.study.design import described
 from jaxdiff.study.workloads import WORKLOADS
 
 OU = WORKLOADS["ou"]
@@ -73,6 +75,49 @@ def test_parts_join_and_mismatches_are_refused():
     for changes in {"key": jax.random.key(1)}, {"dt": 1.0 + 1e-9}, {"fixed": {"mean": 1e-12}}:
         with pytest.raises(ValueError, match="differ in"):
             first.join(run(range(5, 7), **changes))
+
+
+def test_functions_and_formulas_that_differ_do_not_join():
+    def study(replications, factor):
+        return run(replications, {"own": lambda y, dt: {"mean": factor * y.mean()}})
+
+    assert len(study(range(2), 1).join(study(range(2, 4), 1)).replications) == 4
+    with pytest.raises(ValueError, match="differ in methods"):
+        study(range(2), 1).join(study(range(2, 4), 2))
+    assert described(optax.adam(0.1)) == described(optax.adam(0.1)) != described(optax.adam(0.2))
+
+    def model(power):
+        class Own(jd.OrnsteinUhlenbeck):
+            def drift(self, x):
+                return -self.rate * x**power
+
+        return Own(1.0, 0.0, 1.0)
+
+    assert described(model(1)) == described(model(1)) != described(model(3))
+
+
+def test_labels_truths_and_failures_are_each_methods_own(canvas):
+    def partly(y, dt):
+        return {"rate": y[0], ("a", 1): y[0] if y[0] > 0 else None}
+
+    held = {"method": EULER["euler"], "fixed": {"sigma": 0.3}, "truth": {"rate": 0.5}}
+    study = run(16, {("held", 1): held, "own": partly}, truth={"rate": 0.7})
+    assert study.fits["held", 1].names == ("rate",)
+    failures = study.summary()["failures"].to_dict()
+    assert failures["own", "rate"] == 0 < failures["own", ("a", 1)] < 16
+    assert study.statuses().index.tolist() == [("held", 1), "own"]
+    lines = study.plot().axes[0].collections
+    assert [line.get_segments()[0][0, 1] for line in lines] == [0.5, 0.7]
+    assert len(study.plot_coverage().axes) == 1
+
+
+def test_unknown_keywords_and_truths_are_refused():
+    own = {"own": lambda y, dt: {"mean": y.mean()}}
+    with pytest.raises(TypeError, match="fxed"):
+        run(2, own, fxed={})
+    for methods in own, EULER:
+        with pytest.raises(ValueError, match="rte"):
+            run(2, methods, truth={"rte": 1.0})
 
 
 def test_an_interrupted_study_keeps_what_it_finished():

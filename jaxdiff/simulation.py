@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import equinox as eqx
 import jax
@@ -12,18 +12,23 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .formulas import Formulas
 from .models import Diffusion
+from .models.timescales import relaxation_time
 from .numerics.batching import require_memory
 from .numerics.compiling import compiled
-from .numerics.tracing import array_module, is_traced
+from .numerics.tracing import array_module, is_traced, select
 from .observations import Noise
 from .observations.additive import Additive
 from .precision import require_x64
 from .series.clock import Clock, as_times
 from .series.dates import SECONDS, TEMPORAL, in_seconds, unit_name
 from .status import Status
+from .transitions.substeps import innovations, substep
 
-_STEP_WORK = 1000  # about the multiplications in a step
-_MOST_SUBSTEPS = 4096  # in one step; a path that needs more has exploded or is stuck at an end
+_STEP_WORK = 4000  # about the multiplications in a step
+_MOST_SUBSTEPS = 2**24  # in one step, or some seconds: the path then counts as failed
+_HUGE = 1e100  # a state or a drift beyond it has exploded
+_FORGOTTEN = 10.0  # relaxation times, after which a correlation is 5e-5
+_TAIL = 1e-4  # of the stationary law: a state further out may take longer to be forgotten
 
 
 class Path(eqx.Module):
@@ -56,7 +61,8 @@ def simulate(
 
     Steps are exact where the model's transition law is known. Otherwise they are cut into
     adaptive sub-steps of weak order two, whose error stays far below the sampling error of a
-    series of that length.
+    series of that length. A path that explodes is an error; under `jax.jit`, it is infinite from
+    there on, which `fit` refuses.
 
     Args:
         model: The diffusion, with its values.
@@ -79,9 +85,15 @@ def simulate(
         raise ValueError(f"`x0` has shape {start.shape}. Give one state, or one for each path.")
     require_memory(paths or 1, 48 * len(t), "paths")
     work = _STEP_WORK * len(t) * (paths or 1)
-    x, y, started = _observe_paths(*Formulas.pair(model, noise), t, start, key, paths, work=work)
-    if not is_traced(started) and not np.all(started):
-        _refuse_stationary_start(model)
+    x, y = _observe_paths(*Formulas.pair(model, noise), t, start, key, paths, work=work)
+    if not is_traced(x) and (failed := np.argwhere(~np.isfinite(x))).size:
+        if not (row := failed[:, -1].min()):
+            _refuse_stationary_start(model)
+        raise ValueError(
+            f"A path explodes, or its formulas fail, before t = {np.asarray(t)[row]:g}. Check that "
+            "the drift holds the state back, and that `domain` leaves out states where a formula "
+            "is not finite; or simulate a shorter time."
+        )
     return Path(t, x, y)
 
 
@@ -152,20 +164,14 @@ def _paths(
     x0: Array | None,
     key: Array,
     paths: int | None,
-) -> tuple[Array, Array, Array]:
-    """The states, the observations, and whether there was a first state."""
-
+) -> tuple[Array, Array]:
     def path(start: Array | None, key: Array) -> tuple[Array, Array]:
         return observe(model, noise, jnp.diff(t), start, key)
 
     if paths is None:
-        x, y = path(x0, key)
-    else:
-        starts = None if x0 is None else jnp.broadcast_to(x0, paths)
-        x, y = jax.vmap(lambda r, start: path(start, jax.random.fold_in(key, r)))(
-            jnp.arange(paths), starts
-        )
-    return x, y, ~jnp.isnan(x[..., 0])
+        return path(x0, key)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(paths))
+    return jax.vmap(path)(None if x0 is None else jnp.broadcast_to(x0, paths), keys)
 
 
 _observe_paths: Callable = compiled(_paths)
@@ -182,9 +188,12 @@ def observe(
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """States and their observations. Where `restarts` is not NaN, a new path begins there."""
     model, (start_key, path_key, noise_key) = formulas.built, jax.random.split(key, 3)
-    x0 = model.stationary().sample(start_key) if x0 is None else x0
-    exact = model.transition_law(x0, jnp.ones(())) is not None
-    x = (_exact_path if exact else _substepped_path)(model, steps, x0, restarts, path_key)
+    if model.has_closed_form:
+        x0 = model.stationary().sample(start_key) if x0 is None else x0
+        x = _exact_path(model, steps, x0, restarts, path_key)
+    else:
+        x = _substepped_path(model, steps, x0, restarts, start_key, path_key)
+    x = jnp.where(jnp.isnan(x), np.inf, x)  # NaN would pass for a missing value
     return x, x if noise is None else Additive(noise.built).given(inputs or {}).sample(noise_key, x)
 
 
@@ -201,73 +210,61 @@ def _exact_path(
         x = _restarted(jnp.where(dt > 0, moved, x), restart)
         return x, x
 
-    innovations = model.transition_law(x0, jnp.ones(())).innovations(key, len(steps))
-    return jnp.append(x0, jax.lax.scan(advance, x0, (steps, innovations, restarts))[1])
+    draws = model.transition_law(x0, jnp.ones(())).innovations(key, len(steps))
+    return jnp.append(x0, jax.lax.scan(advance, x0, (steps, draws, restarts))[1])
+
+
+class _Walk(NamedTuple):
+    """A path on its way to a `row`, with the time `left`, and a sub-step `h` to try next."""
+
+    x: Array
+    row: Array
+    left: Array
+    h: Array
+    tries: Array
 
 
 def _substepped_path(
-    model: Diffusion, steps: Array, x0: Array, restarts: Array | None, key: PRNGKeyArray
+    model: Diffusion, steps: Array, x0: Any, restarts: Any, fresh_key: Array, key: Array
 ) -> Array:
-    """Run one stream of sub-steps, with its normals drawn in blocks, and keep those that land."""
-    n = len(steps) + 1
-    steps, block = jnp.append(steps, jnp.zeros(2)), int(np.clip(2 * n, 256, 2**18))
+    """Run one stream of sub-steps, with its draws made in blocks, and keep those that land."""
+    n, law = len(steps) + 1, model.stationary()
+    steps, block = jnp.append(steps, jnp.zeros(2)), int(np.clip(2 * n, 64, 4096))
+    longest = steps.max()
     # The bias falls as the square of this, and so keeps pace with the sampling error.
     tolerance = min(0.1, 0.6 / n**0.25)
+    memory = relaxation_time((law.table,), iterations=4)
+    # At a jump in σ the bias falls only as the root of the sub-step: to 2% of the jump, at this.
+    finest = 4e-4 * jnp.fmin(memory, steps.sum())
+    levels = jnp.append(jax.random.uniform(fresh_key, (n,)), np.array([_TAIL, 1 - _TAIL]))
+    fresh = law.quantile(levels)
+    x0, low, high = fresh[0] if x0 is None else x0, fresh[-2], fresh[-1]
 
-    def substep(state: tuple[Array, ...], normal: Array) -> tuple[tuple[Array, ...], Any]:
-        x, left, row = state
-        x, left = _taylor_step(model, x, left, steps[row - 1] / _MOST_SUBSTEPS, tolerance, normal)
-        landed = ~(left > 0) & (row < n)
-        x = _restarted(
-            x, None if restarts is None else jnp.where(landed, restarts[row - 1], np.nan)
-        )
-        state = (x, jnp.where(landed, steps[row], left), row + landed)
-        return state, (jnp.where(landed, row, n), x)
+    def advance(walk: _Walk, draws: Array) -> tuple[_Walk, Any]:
+        x, row, left, proposed, tries = walk
+        h = left / jnp.ceil(left / proposed)
+        roughest = tolerance * h / jnp.minimum(steps[row - 1] / 100, finest)
+        moved, error = substep(model, x, h, draws, roughest)
+        going, forgets = left > 0, (left > _FORGOTTEN * memory) & (low < x) & (x < high)
+        suited = jnp.fmin(jnp.maximum(0.8 * tolerance * h / error, h / 10), 2 * proposed)
+        proposed = jnp.where(going, suited, proposed)
+        x, left = select(going & ~(error > tolerance), (moved, left - h), (x, left))
+        x, left = select(forgets, (fresh[row], 0.0), (x, left))
+        sound = (jnp.abs(x) + jnp.abs(model.drift_at(x)) < _HUGE) & (tries < _MOST_SUBSTEPS)
+        x, landed = jnp.where(sound, x, np.nan), ~(left > 0) & (row < n)
+        if restarts is not None:
+            x = _restarted(x, jnp.where(landed, restarts[row - 1], np.nan))
+        left, proposed = jnp.where(landed, steps[row], left), jnp.minimum(proposed, longest)
+        walk = _Walk(x, row + landed, left, proposed, ~landed * (tries + 1))
+        return walk, (jnp.where(landed, row, n), x)
 
     def run_block(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        state, path, count = carry
-        normals = jax.random.normal(jax.random.fold_in(key, count), (block,))
-        state, (rows, x) = jax.lax.scan(substep, state, normals)
-        return state, path.at[rows].set(x, mode="drop"), count + 1
+        walk, path, count = carry
+        draws = innovations(model, jax.random.fold_in(key, count), block)
+        walk, (rows, x) = jax.lax.scan(advance, walk, draws)
+        return walk, path.at[rows].set(x, mode="drop"), count + 1
 
-    start = ((x0, steps[0], jnp.array(1)), jnp.full(n, jnp.nan).at[0].set(x0), 0)
-    return jax.lax.while_loop(
-        lambda carry: (carry[0][2] < n) & jnp.isfinite(carry[0][0]), run_block, start
-    )[1]
-
-
-def _taylor_step(
-    model: Diffusion, x: Array, left: Array, shortest: Array, tolerance: float, normal: Array
-) -> tuple[Array, Array]:
-    """One step of the simplified weak Taylor scheme of order two, and the time then left."""
-    (b, b1, b2), (s, s1, s2) = _derivatives(model.drift_at, x), _derivatives(model.volatility_at, x)
-    pace = jnp.abs(b1) + jnp.sqrt(jnp.abs(b * b2)) + jnp.cbrt((s * b2) ** 2)
-    pace += s1**2 + jnp.abs(s * s2)
-    support = model.support
-    if not support.is_line:
-        pace += (s / support.clearance(x)) ** 2
-    h = left / jnp.maximum(jnp.ceil(left / jnp.maximum(tolerance / pace, shortest)), 1.0)
-    dw = jnp.sqrt(h) * normal
-    first_order = b * h + s * dw + s * s1 * (dw**2 - h) / 2
-    second_order = (b1 * s + b * s1 + s**2 * s2 / 2) * dw * h + (b * b1 + s**2 * b2 / 2) * h**2
-    moved = x + first_order + second_order / 2
-    if not support.is_line:
-        # Right beside a singular end even the shortest step is too long for the expansion. The
-        # square of a normal with the right mean stays inside, with no push from reflecting it.
-        clearance = support.clearance(x)
-        inward = jnp.where(x - support.ends[0] <= support.ends[1] - x, 1.0, -1.0)
-        mean = jnp.abs(clearance + inward * b * h)
-        scatter = jnp.minimum(s**2 * h / (4 * clearance), mean)
-        squared = (jnp.sqrt(mean - scatter) + jnp.sqrt(scatter) * normal) ** 2
-        beside = (pace * h > 2 * tolerance) | ~support.contains(moved)
-        moved = jnp.where(beside, x - inward * clearance + inward * squared, moved)
-        moved = jnp.where(support.contains(moved) | jnp.isnan(moved), moved, x)
-    return moved, left - h
-
-
-def _derivatives(curve: Any, x: Array) -> tuple[Array, Array, Array]:
-    def with_slope(point: Array) -> tuple[Array, Array]:
-        return jax.jvp(curve, (point,), (jnp.ones_like(point),))
-
-    (value, slope), (_, bend) = jax.jvp(with_slope, (x,), (jnp.ones_like(x),))
-    return value, slope, bend
+    # From a short first sub-step, so that no feature of the formulas is stepped over unseen.
+    walk = _Walk(x0, jnp.array(1), steps[0], 1e-3 * jnp.fmin(longest, memory), jnp.array(0))
+    start = walk, jnp.full(n, jnp.nan).at[0].set(x0), 0
+    return jax.lax.while_loop(lambda c: (c[0].row < n) & jnp.isfinite(c[0].x), run_block, start)[1]

@@ -6,6 +6,9 @@ from scipy import stats
 
 import jaxdiff as jd
 
+from .conftest import quickly_jitted
+from .transitions.reference import AWKWARD, Reference, written
+
 KEY = jax.random.key(0)
 
 
@@ -71,3 +74,29 @@ def test_durations_and_dates_are_read_in_the_unit_of_time():
         {"times": pd.date_range("2020", periods=5, freq="QS")},
     ):
         np.testing.assert_allclose(jd.simulate(model, key=key, **timing).x, expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["reflecting wall", "dry friction", "jump in volatility", "cusp", "both ends touched"]
+)
+def test_awkward_models_follow_their_laws(name):
+    model, low, high = AWKWARD[name]
+    reference = Reference(model, low, high)
+    for dt in np.array([0.3, 100.0]) * reference.relaxation_time:
+        x = jd.simulate(model, n=5000, dt=dt, x0=0.0 if low else 0.5, key=KEY).x
+        assert np.abs(reference.scores(x, dt)).max() < 4
+
+
+def test_a_start_far_out_is_not_forgotten_early():
+    x = jd.simulate(AWKWARD["dry friction"][0], n=5000, dt=50.0, x0=1000.0, key=KEY).x
+    assert x[10] == pytest.approx(500, abs=4 * 500**0.5)
+    assert x[30:].var() == pytest.approx(0.5, rel=0.12)
+
+
+@pytest.mark.parametrize("drift", [lambda x: x**2, lambda x: x**0.5 - 5])
+def test_a_path_that_fails_is_an_error_or_infinite(drift):
+    model, options = written(drift), {"n": 50, "dt": 1.0, "x0": 1.0}
+    with pytest.raises(ValueError, match="explodes, or its formulas fail"):
+        jd.simulate(model, key=KEY, **options)
+    y = quickly_jitted(lambda key: jd.simulate(model, key=key, **options).y)(KEY)
+    assert np.isinf(y[-1]) and not np.isnan(y).any()

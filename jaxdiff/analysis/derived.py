@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..estimation.solution import Solution
 from ..formulas import Formulas
+from ..models import timescales
 from ..models.domain import to_line
 from ..models.stationary import ZOOMS, StationaryLaw, everywhere, zoomed
 from ..models.table import Mesh, Table, tables, tabulate
@@ -19,7 +20,6 @@ from ..numerics.compiling import compiled, for_each
 from ..numerics.fingerprint import fingerprint, trace
 from ..numerics.optimise import ONE, WIDTH
 from ..numerics.stages import Stage, push_forward
-from . import timescales
 from .intervals import critical_value
 
 

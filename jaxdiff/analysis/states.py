@@ -24,6 +24,7 @@ from ..status import Status
 from .intervals import critical_value
 
 _SCORES = np.linspace(-3.6, 3.6, 13)  # where the last state's quantiles are kept, for forecasts
+_KNOTS = 64
 
 
 class Band(NamedTuple):
@@ -93,11 +94,14 @@ def forecast(
     def simulated(path: int) -> Band:
         scores = ndtri((np.arange(draws) + 0.5) / draws)
         x0 = np.interp(scores, _SCORES, start.quantiles[path, 2:])
-        key, t = jax.random.key(path), np.append(0.0, times[path])
+        # The law changes smoothly with the horizon, so beyond a few it is interpolated.
+        roots, knots = np.sqrt(times[path]), np.unique(times[path])
+        if len(knots) > _KNOTS:
+            knots = np.append(knots[0], np.geomspace(knots[1], knots[-1], _KNOTS - 1))
+        key, t = jax.random.key(path), np.append(0.0, knots)
         y = np.asarray(simulate(model, noise, key=key, times=t, x0=x0, paths=draws).y)[:, 1:]
-        return Band(
-            y.mean(0), y.std(0), *np.quantile(y, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        )
+        found = y.mean(0), y.std(0), *np.quantile(y, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        return Band(*(np.interp(roots, np.sqrt(knots), column) for column in found))
 
     return [simulated(path) for path in range(len(ends))]
 

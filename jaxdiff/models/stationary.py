@@ -47,12 +47,13 @@ class StationaryLaw(eqx.Module):
         exists: Whether the diffusion has a stationary law.
         nodes: Increasing states that cover its mass.
         weights: The probability of each node, for expectations.
+        table: The model on them.
     """
 
     exists: Bool[Array, ""]
     nodes: Float[Array, " nodes"]
     weights: Float[Array, " nodes"]
-    _table: Table
+    table: Table
     _log_density: Float[Array, " nodes"]
     _model: Any
 
@@ -61,7 +62,7 @@ class StationaryLaw(eqx.Module):
         speed = SpeedMeasure.of(table, 0, _CLIFF)
         self.exists = speed.is_finite
         self.nodes = table.x[::2]
-        self._table = table
+        self.table = table
         self._model = model
         total = jnp.where(self.exists, speed.log_total, jnp.nan)
         self.weights, self._log_density = jnp.exp(speed.log_mass - total), speed.log_density - total
@@ -88,7 +89,7 @@ class StationaryLaw(eqx.Module):
 
     def log_density(self, x: ArrayLike) -> Float[Array, "..."]:
         """The logarithm of the density."""
-        mesh, ends = self._table[:2]
+        mesh, ends = self.table[:2]
         inside = clearance(ends, jnp.asarray(x)) > 0
         line = to_line(ends, jnp.where(inside, x, self.nodes[_CELLS // 2]))
         position = mesh.position(line)
@@ -104,9 +105,9 @@ class StationaryLaw(eqx.Module):
         """The change of the log-density between two points of the line."""
         cells = 8
         line = start + (stop - start) * np.linspace(0, 1, 2 * cells + 1)
-        x, slope = from_line(self._table.ends, line)
+        x, slope = from_line(self.table.ends, line)
         formulas = self._model.drift_at(x), self._model.volatility_at(x)
-        table = Table(*self._table[:2], x, slope * (stop - start) / cells, *formulas)
+        table = Table(*self.table[:2], x, slope * (stop - start) / cells, *formulas)
         log_density = SpeedMeasure.of(table, 0).log_density
         return log_density[-1] - log_density[0]
 
@@ -126,7 +127,7 @@ class StationaryLaw(eqx.Module):
     def quantile(self, p: ArrayLike) -> Float[Array, "..."]:
         """The inverse of the distribution function."""
         position = jnp.interp(p, self._levels, np.arange(_CELLS + 1.0))
-        x = from_line(self._table.ends, self._table.mesh.line(position)[0])[0]
+        x = from_line(self.table.ends, self.table.mesh.line(position)[0])[0]
         return jnp.where(self.exists, x, jnp.nan)
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:

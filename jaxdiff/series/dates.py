@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from pandas.tseries.frequencies import to_offset
 
 _HOUR, _DAY = 3600.0, 86400.0
 SECONDS = {
@@ -43,14 +44,14 @@ def as_index(times: Any) -> pd.Index:
     """Times as an index, of a temporal kind if they are dates or durations."""
     index = pd.Index(times)
     if isinstance(index.dtype, pd.ArrowDtype) and index.dtype.kind in "Mm":
-        index = pd.Index(index.to_numpy(object, na_value=None), dtype=object, name=index.name)
+        return (pd.DatetimeIndex if index.dtype.kind == "M" else pd.TimedeltaIndex)(index)
     kind = pd.api.types.infer_dtype(index)
     if index.dtype != object or kind not in ("date", "datetime", "time", "timedelta"):
         return index
     if kind in ("time", "timedelta"):
         return pd.to_timedelta(index.astype(str) if kind == "time" else index)
     # Stamps whose UTC offset changes along the series have no zone in common but UTC.
-    return pd.to_datetime(index, utc=getattr(index.dropna()[0], "tzinfo", None) is not None)
+    return pd.to_datetime(index, utc=len({getattr(t, "tzinfo", 0) for t in index.dropna()}) > 1)
 
 
 def in_seconds(index: pd.Index) -> tuple[Float[np.ndarray, " n"], str]:
@@ -100,8 +101,11 @@ def as_duration(dt: Any) -> Any:
     if not isinstance(dt, str | pd.DateOffset):
         return dt
     with contextlib.suppress(ValueError):
-        if not str(dt).replace(".", "").isdigit():  # pandas would count nanoseconds
-            return pd.Timedelta(dt.freqstr.rjust(2, "1") if isinstance(dt, pd.DateOffset) else dt)
+        dt = to_offset(dt)
+    # pandas would read a bare number as nanoseconds.
+    with contextlib.suppress(ValueError):
+        if not str(dt).replace(".", "").isdigit():
+            return pd.Timedelta(dt if isinstance(dt, str) else dt.nanos)
     raise ValueError(
         f"{dt!r} is not a duration of fixed length. Give one such as '1D' or '15min', or a number, "
         "such as 1 / 12 for a month in years."

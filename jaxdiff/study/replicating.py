@@ -42,8 +42,7 @@ class Chunk(NamedTuple):
 def _sample(sampler: Sampler, replications: Int[np.ndarray, " chunk"]) -> Series:
     def series(r: Any) -> Series:
         y, pattern = sampler.draw(jax.random.fold_in(sampler.key, r)), sampler.pattern
-        # A path that exploded must fail, and not pass for one with missing values.
-        y = jnp.pad(jnp.where(jnp.isnan(y), jnp.inf, y), (0, len(pattern.y) - len(y)))
+        y = jnp.pad(y, (0, len(pattern.y) - len(y)))
         return pattern._replace(y=jnp.where(pattern.mask, y, jnp.nan))
 
     return jax.vmap(series)(replications)

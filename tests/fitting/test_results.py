@@ -180,3 +180,12 @@ def test_tuples_label_columns(simulated):
     assert pooled.smooth().index[-1] == (("site", 1), 999)
     each = jd.fit_each(jd.OrnsteinUhlenbeck, columns, dt=1 / 12, chunk=1)
     assert each.to_frame().index[0] == (("site", 0), "rate")
+
+
+def test_a_long_forecast_ends_in_the_stationary_law():
+    y = jd.simulate(jd.CIR(1.0, 1.0, 0.5), n=500, dt=0.25, key=jax.random.key(0)).y
+    fit = jd.fit(jd.CIR, y, dt=0.25, noise=None)
+    (rate, mean, _), band = fit.estimate, fit.forecast(10_000)
+    expected = mean + (y[-1] - mean) * np.exp(-rate * band.index.to_numpy())
+    np.testing.assert_allclose(band["mean"], expected, atol=0.01)
+    assert band["sd"].iloc[-1] == pytest.approx(fit.model.stationary().sd, rel=0.02)

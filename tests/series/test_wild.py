@@ -32,9 +32,9 @@ def test_jumps_growth_transients_and_new_paths_are_not_wild(simulated):
         assert not wild_rows(as_series(tame, dt=1.0), WILD).any()
 
 
-@pytest.mark.parametrize("method", [None, jd.Contrast()], ids=["likelihood", "contrast"])
+@pytest.mark.parametrize(("method", "status"), [(None, "WILD_ROWS"), (jd.Contrast(), "CONVERGED")])
 @pytest.mark.filterwarnings("ignore::jaxdiff.ConvergenceWarning")
-def test_a_wild_row_gives_the_clean_answer_or_is_named(simulated, method):
+def test_a_wild_row_gives_the_clean_answer_or_is_named(simulated, method, status):
     options, y = {"dt": 1 / 12, "method": method, "noise": jd.Gaussian(0.25)}, simulated(0)
     clean, statuses = jd.fit(OU, y, **options), set()
     for rows, by in ([0], 100.0), ([800, 801], 40.0), ([1999], 4.5):
@@ -45,7 +45,7 @@ def test_a_wild_row_gives_the_clean_answer_or_is_named(simulated, method):
         else:
             assert fit.status == jd.Status.WILD_ROWS
             assert ", ".join(map(str, rows)) + "." in fit.advice
-    assert statuses == {jd.Status.CONVERGED, jd.Status.WILD_ROWS}
+    assert statuses == {jd.Status[status]}
 
 
 @pytest.mark.parametrize(

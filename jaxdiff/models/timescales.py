@@ -7,20 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..models.speed import SpeedMeasure
-from ..models.stationary import StationaryLaw
-from ..models.table import Mesh, Table
 from ..numerics.tracing import frozen
+from .speed import SpeedMeasure
+from .stationary import StationaryLaw
+from .table import Mesh, Table
 
 Scalar = Float[Array, ""]
 
-_ITERATIONS = 256
 _BETWEEN = 4096
 _BEHIND = 12288
 _NEAREST, _FURTHEST = 1e-9, 1e12  # behind the start, in units of the distance to the level
 
 
-def relaxation_time(tables: tuple[Table]) -> Scalar:
+def relaxation_time(tables: tuple[Table], iterations: int = 256) -> Scalar:
     """One over the spectral gap of the generator; NaN where there is no stationary law.
 
     The generator's inverse is two running sums, so its top eigenvalue comes by power iteration.
@@ -48,7 +47,7 @@ def relaxation_time(tables: tuple[Table]) -> Scalar:
         return jnp.cumulative_sum(rises, include_initial=True) - falls
 
     # The quotient is stationary in the mode, so its derivatives need not follow the iteration.
-    mode = jax.lax.fori_loop(0, _ITERATIONS, iterate, jnp.cumsum(frozen(mass)))
+    mode = jax.lax.fori_loop(0, iterations, iterate, jnp.cumsum(frozen(mass)))
     flow, variance = flux(mass, mode)
     return resistance @ flow**2 / variance
 

@@ -249,7 +249,7 @@ def _substepped_path(
         suited = jnp.fmin(jnp.maximum(0.8 * tolerance * h / error, h / 10), 2 * proposed)
         proposed = jnp.where(going, suited, proposed)
         x, left = select(going & ~(error > tolerance), (moved, left - h), (x, left))
-        x, left = select(forgets, (fresh[row], 0.0), (x, left))
+        x, left = select(forgets, (fresh[row], jnp.zeros(())), (x, left))
         sound = (jnp.abs(x) + jnp.abs(model.drift_at(x)) < _HUGE) & (tries < _MOST_SUBSTEPS)
         x, landed = jnp.where(sound, x, np.nan), ~(left > 0) & (row < n)
         if restarts is not None:

@@ -29,7 +29,7 @@ class BlockMeans(eqx.Module):
 
     Args:
         size: Observations in a block. By default the theorem's: r^(1/2) for Theorem 2 and r^(2/3)
-            for Theorem 3, where r is the noise's variance over that of one step.
+            for Theorem 3, where r is four times the noise's variance over a step's.
         degree: Of the splines, from 0 to 3.
         theorem: Whose penalty and block size to use: 2, for sub-Gaussian noise, or 3, for any.
         kappa: The penalty's constant.
@@ -62,8 +62,8 @@ class BlockMeans(eqx.Module):
     def estimate(
         self, data: Observations, noise_variance: Array | None, interval: Array | None
     ) -> Curves:
-        # The theorems give it in units in which σ and the noise are about one.
-        size = emergence(data) / 2 if self.corrected else data.typical_gap() ** -0.5
+        # The theorems fix it up to a factor, in units in which σ and the noise are about one.
+        size = emergence(data) if self.corrected else data.typical_gap() ** -0.5
         size **= 1 if self.theorem == 2 else 4 / 3
         size = jnp.clip(jnp.round(self.size or size), 1, len(data.rows)).astype(jnp.int32)
         if noise_variance is None:

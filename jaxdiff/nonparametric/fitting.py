@@ -60,7 +60,7 @@ def fit_nonparametric(
     series = as_series(y, dt=dt, times=times, time_unit=time_unit)
     # The curves include this model, so whatever input it refuses they must refuse too.
     code = screen(ParameterSpace.of(OrnsteinUhlenbeck, noise), series, (Status.TOO_SHORT,))
-    level, wild = on_host(_known_level(noise)), np.zeros(series.y.shape, bool)
+    level, wild = on_host(_known_level(noise)), series.mask & False
     if getattr(method, "corrected", True):
         # A given level counts its law's long tails in.
         wild = wild_rows(series, _WILD, 0.0 if level is None else 4 * level)

@@ -98,7 +98,7 @@ def clock_change(index: pd.Index) -> int | None:
 
 def as_duration(dt: Any) -> Any:
     """Text such as "1D", or a pandas offset, as a duration. All else stays as it is."""
-    if not isinstance(dt, str | pd.DateOffset):
+    if not isinstance(dt, str | pd.offsets.BaseOffset):
         return dt
     with contextlib.suppress(ValueError):
         dt = to_offset(dt)

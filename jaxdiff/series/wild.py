@@ -60,7 +60,7 @@ def wild_rows(series: Series, threshold: float, least: Any = 0.0) -> Bool[Array,
 
 
 def missing_code(series: Series) -> Float[Array, "*batch"]:
-    """An extreme value far from all the rest that is made of nines, or recurs exactly; or NaN."""
+    """A value far from all the rest, and made of nines, or whole and recurring; or NaN."""
     xp, y = array_module(series), series.y
     found = xp.full(y.shape[:-1], np.nan)
     for extreme, far in (xp.min, np.inf), (xp.max, -np.inf):
@@ -75,7 +75,7 @@ def missing_code(series: Series) -> Float[Array, "*batch"]:
         nines = (xp.abs(xp.abs(value)[..., None] / _NINES - 1) < 1e-7).any(-1)
         # Counts and rounded values recur by themselves, as may the start of pooled paths.
         is_fine = 20 * (rest & (y == xp.roll(y, 1, -1))).sum(-1) < rest.sum(-1)
-        recurs = is_fine & ((is_it & ~series.first).sum(-1) > 1)
+        recurs = is_fine & (value % 1 == 0) & ((is_it & ~series.first).sum(-1) > 1)
         found = xp.where(apart & (nines | recurs), value, found)
     return found
 

@@ -76,13 +76,14 @@ def monte_carlo(
         raise ValueError('`methods` must name at least one, as in {"hermite": jd.Contrast()}.')
     _check_keywords("monte_carlo", fit_options)
     batch = as_batch(np.arange(float(n))[None], dt=dt, time_unit=time_unit)
-    plans, functions, truths, design = {}, {}, {}, {}
+    plans, functions, truths = {}, {}, {}
+    design: dict[str, Any] = {}
     shared, truth = {"model": type(model), "noise": noise, **fit_options}, dict(truth or {})
     for name, entry in methods.items():
         if callable(entry) and not isinstance(entry, type):
             functions[name], truths[name], design[name] = entry, truth, entry
             continue
-        own = dict(entry) if isinstance(entry, Mapping) else {"method": entry}
+        own: dict[str, Any] = dict(entry) if isinstance(entry, Mapping) else {"method": entry}
         own_truth = own.pop("truth", {})
         _check_keywords(f"Method {name!r}", own)
         options = _merged(shared, own)
@@ -94,9 +95,9 @@ def monte_carlo(
     known = [name for plan in plans.values() for name in _names(plan)]
     if not functions:
         _check_truth(truth, known)
-    settings = {"model": model, "noise": noise, "n": n, "dt": batch.dt, "x0": x0, "key": key}
-    settings |= {"methods": design, "truth": truths}
-    settings = {name: described(value) for name, value in settings.items()}
+    given = {"model": model, "noise": noise, "n": n, "dt": batch.dt, "x0": x0, "key": key}
+    whole = *given.items(), ("methods", design), ("truth", truths)
+    settings = {name: described(value) for name, value in whole}
 
     start = None if x0 is None else np.asarray(x0, dtype=float)
     draw = eqx.Partial(_draw, *Formulas.pair(model, noise), np.diff(t), start)

@@ -76,8 +76,10 @@ class Study:
         """
         groups = self.to_frame(level).groupby(["method", "parameter"], sort=False)
         rows = {key: _scores(rows) for key, rows in groups}
-        levels = [_labels(names) for names in zip(*rows, strict=True)]
-        index = pd.MultiIndex.from_arrays(levels, names=["method", "parameter"])
+        # Not `from_tuples`, which would sort labels that may be of any kind.
+        columns = [_labels(names).factorize() for names in zip(*rows, strict=True)]
+        codes, levels = zip(*columns, strict=True)
+        index = pd.MultiIndex(levels, codes, names=["method", "parameter"])
         return pd.DataFrame(list(rows.values()), index)
 
     def statuses(self) -> pd.DataFrame:

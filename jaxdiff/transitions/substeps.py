@@ -24,8 +24,8 @@ _PROBES = np.array([-5.0, -2.0, 2.0, 5.0])  # in sds of the step; one in two mil
 # The slopes at the state itself set the step where the formulas are smooth, so a probe need only
 # keep it short of what they miss. `benchmarks.simulation_accuracy` finds no bias with these.
 _LENIENCY = np.array([6.0, 2.0, 2.0, 6.0])
-# From a plain wall, a line through these gives the mean distance over a step, (2/3) √(2/π).
-_WALL_PROBES = np.array([-0.45, 0.45, 3.0])
+# The first two stand for the law of the state half-way through the step.
+_WALL_PROBES = np.array([-(0.5**0.5), 0.5**0.5, 3.0])
 _REACH = 6.0  # sds: a wall any nearer is allowed for
 _LEAST_DIMENSION = 1e-3  # below zero a wall would absorb; at this it holds the state nearly as well
 
@@ -97,7 +97,7 @@ class _Wall(NamedTuple):
     @classmethod
     def beside(cls, model: Diffusion, x: Scalar) -> Self:
         low, high = model.support.ends
-        end, inward = select(x - low <= high - x, (low, 1.0), (high, -1.0))
+        end, inward = select(x - low <= high - x, (low, jnp.ones(())), (high, -jnp.ones(())))
         volatility, change = jax.jvp(model.volatility_at, (x,), (x - end,))
         power, clearance = 1 - change / volatility, jnp.abs(x - end)
         return cls(end, inward, clearance, power, clearance / (power * volatility))
@@ -134,5 +134,5 @@ def _bessel(model: Diffusion, wall: _Wall, h: Scalar, draws: Array) -> tuple[Sca
     # What the line leaves unexplained counts less from further away, at the wall most of all.
     unexplained = jnp.abs(drifts - inflow + rate * squares)
     far = 1 + wall.distance / jnp.sqrt(h)
-    errors = rate * h / 2, unexplained[0] / (2 * far), unexplained[3] / far**2, misses[2]
+    errors = rate * h / 2, unexplained[0] / (2 * far), 2 * unexplained[3] / far**2, misses[2]
     return moved, jnp.nan_to_num(jnp.abs(jnp.stack(errors)), nan=1.0).max()

@@ -188,4 +188,4 @@ def test_a_long_forecast_ends_in_the_stationary_law():
     (rate, mean, _), band = fit.estimate, fit.forecast(10_000)
     expected = mean + (y[-1] - mean) * np.exp(-rate * band.index.to_numpy())
     np.testing.assert_allclose(band["mean"], expected, atol=0.01)
-    assert band["sd"].iloc[-1] == pytest.approx(fit.model.stationary().sd, rel=0.02)
+    assert band["sd"].iloc[-1] == pytest.approx(float(fit.model.stationary().sd), rel=0.02)

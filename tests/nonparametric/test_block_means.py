@@ -81,5 +81,5 @@ def test_the_default_gives_the_same_curve_in_any_units():
     y, x = noisy_ou(0.002, 0.2), np.array([-0.5, 0.0, 0.5])
     one = jd.fit_nonparametric(y, dt=0.002, method=jd.BlockMeans())
     other = jd.fit_nonparametric(50 * y, dt=2.0, method=jd.BlockMeans())
-    np.testing.assert_allclose(one.variance(x), 1, atol=0.1)
+    np.testing.assert_allclose(one.variance(x), 1, atol=0.2)  # three of its sds
     np.testing.assert_allclose(other.variance(50 * x) * 1e3 / 50**2, one.variance(x), rtol=1e-6)

@@ -16,7 +16,7 @@ from ..numerics.tracing import array_module, is_traced, on_host, possibly
 from ..observations import Gaussian, Noise
 from ..precision import require_x64
 from ..series import Series
-from ..series.wild import WILD, wild_rows
+from ..series.wild import WILD, tamed, wild_rows
 from ..status import Status
 from .likelihood import Likelihood
 from .method import Criterion, Method
@@ -73,7 +73,7 @@ class Plan(NamedTuple):
             return found
         # A caller's program would hold a second fit for all, so there the rows alone decide.
         if not is_traced(doubtful):
-            clean = self._solved(series._replace(y=np.where(wild, np.nan, series.y)), doubtful)
+            clean = self._solved(tamed(series, wild), doubtful)
             errors = np.sqrt(clean.cov.diagonal(0, 1, 2))
             errors = np.where(np.isnan(errors), clean.edge_se[:, None] ** 0.5, errors)
             doubtful &= ~(found.converged & (abs(found.estimate - clean.estimate) < errors).all(1))

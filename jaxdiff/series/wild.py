@@ -10,7 +10,7 @@ from .series import Series
 
 WILD = 10.0  # mean changes: 8 sds of a normal one, and a Laplace error once in a million rows
 _LONGEST_RUN = 5
-_NEIGHBOURS = 4  # changes on each side that give the local scale
+_NEIGHBOURS = 8  # changes on each side that give the local scale
 _NINES = np.array([99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999, 9999999])
 
 
@@ -52,11 +52,23 @@ def wild_rows(series: Series, threshold: float, least: Any = 0.0) -> Bool[Array,
         scale = xp.maximum(local, usual) * xp.maximum(excuse, ahead(excuse, length))
         starts = (away > threshold * scale) & (xp.abs(after - before) < away / 2)
         starts &= (path == ahead(path, length - 1)) & (usual > 0)
+        # A path that starts far from equilibrium goes on falling after its first leap.
+        onward = xp.sign(kept.y - after) * (after - ahead(kept.y, length + 1))
+        starts &= has_before | ~(onward > threshold / 3 * usual)
         for by in range(length):
             wild |= ahead(starts, -by)
     if kept is series:
         return wild
     return series.mask & xp.take_along_axis(wild, (xp.cumsum(series.mask, -1) - 1).clip(0), -1)
+
+
+def tamed(series: Series, wild: Bool[Array, "members rows"]) -> Series:
+    """With its nearest sound neighbour in each wild row. A gap would need other programs."""
+    y, path, tame = np.array(series.y), series.path, series.mask & ~wild
+    for member, row in np.argwhere(wild):
+        sound = np.flatnonzero(tame[member] & (path[member] == path[member, row]))
+        y[member, row] = y[member, sound[np.argmin(abs(sound - row))]] if sound.size else np.nan
+    return series._replace(y=y)
 
 
 def missing_code(series: Series) -> Float[Array, "*batch"]:

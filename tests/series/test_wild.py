@@ -28,7 +28,7 @@ def test_leaps_away_and_back_are_found(simulated, rows, gapped):
 def test_jumps_growth_transients_and_new_paths_are_not_wild(simulated):
     y, rows = simulated(0), np.arange(2000)
     growth = np.exp(np.random.default_rng(0).normal(0.01, 0.1, 2000).cumsum())
-    for tame in y + 30 * (rows > 900), growth, y + 300 * 0.5**rows, [y, y[:2] + 30, y]:
+    for tame in y + 30 * (rows > 900), growth, y + 300 * 0.2**rows, [y, y[:2] + 30, y]:
         assert not wild_rows(as_series(tame, dt=1.0), WILD).any()
 
 
